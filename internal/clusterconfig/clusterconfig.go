@@ -1,0 +1,62 @@
+// Package clusterconfig holds what `kubectl berth install` tells the controller and the agents, and the names under
+// which Berth's own objects live in a cluster.
+package clusterconfig
+
+import (
+	"fmt"
+
+	"sigs.k8s.io/yaml"
+)
+
+const (
+	// Namespace holds the controller's ServiceAccount, its CA, the join tokens and the ConfigMap.
+	Namespace = "berth-system"
+	// MachineNamespace holds one ServiceAccount for each Machine, under the Machine's name.
+	MachineNamespace = "berth-machines"
+	// ControllerAccount is the controller's ServiceAccount.
+	ControllerAccount = "berth-controller"
+	// AgentPolicy names the admission policy that confines agents, and its binding.
+	AgentPolicy = "berth-agent"
+
+	// ConfigMap holds a Config under ConfigKey. Agents can read it.
+	ConfigMap = "berth-config"
+	ConfigKey = "config.yaml"
+
+	// CAName names the Secret with the controller's CA, and the ConfigMap with its certificate alone under CAKey.
+	CAName = "berth-ca"
+	CAKey  = "ca.crt"
+)
+
+// Config is the cluster's settings. Old agents read it, so fields are only ever added.
+type Config struct {
+	// Endpoint is the URL at which hosts reach the controller.
+	Endpoint string `json:"endpoint"`
+	// APIServer is the URL at which hosts reach the API server.
+	APIServer string `json:"apiServer"`
+	// APIServerCA is a PEM bundle, needed where the cluster's root CA does not verify that address.
+	APIServerCA string `json:"apiServerCA,omitempty"`
+	// PullSecret names a Docker config Secret in Namespace, whose logins admitted hosts receive.
+	PullSecret string `json:"pullSecret,omitempty"`
+
+	NodeImage string `json:"nodeImage"`
+	// SandboxImage replaces containerd's built-in pause image.
+	SandboxImage string `json:"sandboxImage,omitempty"`
+	// PlainHTTPRegistries are the registries, by host and optional port, that serve no TLS.
+	PlainHTTPRegistries []string `json:"plainHTTPRegistries,omitempty"`
+	// ClusterDNS holds the addresses of the cluster's DNS Service. It is empty in a cluster that has none.
+	ClusterDNS    []string `json:"clusterDNS,omitempty"`
+	ClusterDomain string   `json:"clusterDomain"`
+}
+
+// Parse reads the data of the ConfigMap, ignoring fields that a later version added.
+func Parse(data map[string]string) (Config, error) {
+	var c Config
+	text, ok := data[ConfigKey]
+	if !ok {
+		return c, fmt.Errorf("ConfigMap %s/%s has no %s; run `kubectl berth install` again", Namespace, ConfigMap, ConfigKey)
+	}
+	if err := yaml.Unmarshal([]byte(text), &c); err != nil {
+		return c, fmt.Errorf("ConfigMap %s/%s: %w", Namespace, ConfigMap, err)
+	}
+	return c, nil
+}

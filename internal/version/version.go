@@ -1,0 +1,21 @@
+// Package version tells which build of Berth is running.
+package version
+
+import "runtime"
+
+// Version is set by the linker in the Makefile.
+var Version = "devel"
+
+// Info is what the version commands print.
+type Info struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+// Get describes this build.
+func Get() Info {
+	return Info{Version: Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+}
+
+func (i Info) String() string { return i.Version + " (" + i.Go + ", " + i.Platform + ")" }
