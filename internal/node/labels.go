@@ -1,0 +1,59 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Taint is a Kubernetes taint.
+type Taint struct {
+	Key    string `json:"key"`
+	Value  string `json:"value,omitempty"`
+	Effect string `json:"effect"`
+}
+
+// ParseTaint reads "key=value:Effect" or "key:Effect".
+func ParseTaint(s string) (Taint, error) {
+	pair, effect, _ := strings.Cut(strings.TrimSpace(s), ":")
+	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
+		return Taint{}, fmt.Errorf("taint %q must end in :NoSchedule, :PreferNoSchedule or :NoExecute", s)
+	}
+	key, value, _ := strings.Cut(pair, "=")
+	if err := CheckLabel(key, value); err != nil {
+		return Taint{}, fmt.Errorf("taint %q: %w", s, err)
+	}
+	return Taint{Key: key, Value: value, Effect: effect}, nil
+}
+
+// CheckLabel applies Kubernetes' rules for a label, which also hold for a taint's key and value.
+func CheckLabel(key, value string) error {
+	if len(validation.IsQualifiedName(key)) > 0 {
+		return fmt.Errorf("key %q must be an optional domain and '/', then %s", key, labelRule)
+	}
+	if len(validation.IsValidLabelValue(value)) > 0 {
+		return fmt.Errorf("value %q of %s must be empty or %s", value, key, labelRule)
+	}
+	return nil
+}
+
+const labelRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+var kubeletLabels = []string{
+	"kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch",
+	"topology.kubernetes.io/zone", "topology.kubernetes.io/region",
+	"failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region",
+	"beta.kubernetes.io/instance-type", "beta.kubernetes.io/os", "beta.kubernetes.io/arch",
+}
+
+// KubeletMaySet reports whether a kubelet may put this label on its own Node. It refuses to start with any other.
+func KubeletMaySet(key string) bool {
+	domain, _, found := strings.Cut(key, "/")
+	within := func(parent string) bool { return domain == parent || strings.HasSuffix(domain, "."+parent) }
+	if !found || (!within("kubernetes.io") && !within("k8s.io")) {
+		return true
+	}
+	return within("kubelet.kubernetes.io") || within("node.kubernetes.io") || slices.Contains(kubeletLabels, key)
+}

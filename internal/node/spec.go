@@ -1,0 +1,74 @@
+// Package node describes one Kubernetes node as a plain value, and renders the files that make a machine that node.
+// It reads nothing from the host or the cluster.
+package node
+
+import (
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+)
+
+// Spec is all that decides what a machine runs. It is stored on the host, so fields are only ever added.
+type Spec struct {
+	Name  string `json:"name"`
+	Image string `json:"image"`
+	// KubernetesVersion is the version that the image's kubelet must have. Empty accepts any within the skew policy.
+	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
+
+	// Labels and Taints are those that the kubelet registers with.
+	Labels map[string]string `json:"labels,omitempty"`
+	Taints []Taint           `json:"taints,omitempty"`
+
+	ClusterDNS          []netip.Addr `json:"clusterDNS,omitempty"`
+	ClusterDomain       string       `json:"clusterDomain"`
+	LocalDNS            *LocalDNS    `json:"localDNS,omitempty"`
+	SandboxImage        string       `json:"sandboxImage,omitempty"`
+	PlainHTTPRegistries []string     `json:"plainHTTPRegistries,omitempty"`
+
+	Live Live `json:"live"`
+}
+
+// Live holds the fields that change under a running machine, at the cost of a kubelet restart at most.
+type Live struct {
+	APIServer   string `json:"apiServer"`
+	APIServerCA string `json:"apiServerCA"`
+	ClientCA    string `json:"clientCA"`
+	// NodeIP and Resolvers replace what is found on the host.
+	NodeIP    netip.Addr   `json:"nodeIP,omitzero"`
+	Resolvers []netip.Addr `json:"resolvers,omitempty"`
+}
+
+// Equal reports whether both hold the same values.
+func (l Live) Equal(o Live) bool {
+	return l.APIServer == o.APIServer && l.APIServerCA == o.APIServerCA && l.ClientCA == o.ClientCA &&
+		l.NodeIP == o.NodeIP && slices.Equal(l.Resolvers, o.Resolvers)
+}
+
+// RepaveFields names the fields in which next differs, and which only a new slot can change.
+func (s Spec) RepaveFields(next Spec) []string {
+	var fields []string
+	for _, f := range []struct {
+		name string
+		same bool
+	}{
+		{"name", s.Name == next.Name},
+		{"image", s.Image == next.Image},
+		{"kubernetesVersion", s.KubernetesVersion == next.KubernetesVersion},
+		{"clusterDNS", slices.Equal(s.ClusterDNS, next.ClusterDNS)},
+		{"clusterDomain", s.ClusterDomain == next.ClusterDomain},
+		{"localDNS", reflect.DeepEqual(s.LocalDNS, next.LocalDNS)},
+		{"sandboxImage", s.SandboxImage == next.SandboxImage},
+		{"plainHTTPRegistries", slices.Equal(s.PlainHTTPRegistries, next.PlainHTTPRegistries)},
+	} {
+		if !f.same {
+			fields = append(fields, f.name)
+		}
+	}
+	return fields
+}
+
+// SameFiles reports whether both specs give the same slot.
+func (s Spec) SameFiles(o Spec) bool {
+	return len(s.RepaveFields(o)) == 0 && maps.Equal(s.Labels, o.Labels) && slices.Equal(s.Taints, o.Taints)
+}
