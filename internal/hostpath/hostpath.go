@@ -10,6 +10,26 @@ const (
 	DropInDir  = ConfigDir + "/config.d"
 )
 
+// What lasts only until the host reboots.
+const (
+	RunDir = "/run/berth"
+	// Status is the daemon's report to the command line.
+	Status = RunDir + "/status.json"
+	// HostLock is held by whichever process may change the host, which is normally the daemon.
+	HostLock = RunDir + "/host.lock"
+	// CommandLock makes commands that stop the daemon take turns.
+	CommandLock = RunDir + "/command.lock"
+	// MachineRuntime holds the files that the machine shares with the host.
+	MachineRuntime = RunDir + "/machine"
+)
+
+// The host's units.
+const (
+	UnitDir     = "/etc/systemd/system"
+	AgentUnit   = "berth-agent.service"
+	MachineUnit = "berth-machine.service"
+)
+
 // DefaultState is where a host keeps what must outlive a reboot, unless --state-dir says otherwise.
 const DefaultState State = "/var/lib/berth"
 
@@ -22,3 +42,41 @@ func (s State) join(elem ...string) string {
 
 // Store holds the unpacked layers.
 func (s State) Store() string { return s.join("store") }
+
+// Binary is the installed agent.
+func (s State) Binary() string { return s.join("bin", "berth") }
+
+// Ledger lists the changes made to the host.
+func (s State) Ledger() string { return s.join("ledger.json") }
+
+// Config is the last configuration that was valid.
+func (s State) Config() string { return s.join("config.json") }
+
+// JoinToken exists only until the host is admitted.
+func (s State) JoinToken() string { return s.join("join-token") }
+
+// KeyFile is the identity of a host without a TPM.
+func (s State) KeyFile() string { return s.join("host-key.pem") }
+
+// Credential is the controller's latest grant.
+func (s State) Credential() string { return s.join("credential.json") }
+
+// Committed is what the machine runs.
+func (s State) Committed() string { return s.join("committed.json") }
+
+// Slots holds the two slots.
+func (s State) Slots() string { return s.join("slots") }
+
+// Data holds all that outlives a slot.
+func (s State) Data() string { return s.join("data") }
+
+// Root is the machine's root folder: what the machine has at /X, outside its slot, is at Root/X.
+func (s State) Root() string { return s.join("data", "root") }
+
+// Entries lists all that Berth puts in the state folder.
+func (s State) Entries() []string {
+	return []string{
+		filepath.Dir(s.Binary()), s.Store(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
+		s.Committed(), s.Slots(), s.Data(),
+	}
+}

@@ -1,0 +1,151 @@
+package node
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"text/template"
+)
+
+// Paths inside the machine. Frozen slots refer to them, so they never change.
+const (
+	// RuntimeDir holds RuntimeFiles.
+	RuntimeDir = "/run/berth"
+	// Helper is the berth binary, which the machine runs once at boot.
+	Helper           = "/run/berth-helper"
+	KubeletPKI       = "/var/lib/kubelet/pki"
+	ContainerdSocket = "/run/containerd/containerd.sock"
+	Journal          = "/var/log/journal"
+)
+
+// The machine's units, in the order in which they start.
+const (
+	SetupUnit      = "berth-setup.service"
+	CoreDNSUnit    = "coredns.service"
+	ContainerdUnit = "containerd.service"
+	KubeletUnit    = "kubelet.service"
+)
+
+// The kubelet's ports, in the host's network.
+const (
+	KubeletPort       = 10250
+	KubeletHealthPort = 10248
+)
+
+// File is a rendered file, or a symbolic link if Link is set.
+type File struct {
+	Path string
+	Data []byte
+	Link string
+}
+
+// Host is what a slot's files must know of the host.
+type Host struct {
+	// CannotLowerOOMScore is true of hosts that are themselves containers without CAP_SYS_RESOURCE.
+	CannotLowerOOMScore bool
+}
+
+// hostOwned lists the units that would change the host's sysctls, devices, console, clock or network.
+var hostOwned = []string{
+	"NetworkManager.service", "console-getty.service", "getty.target", "kmod-static-nodes.service",
+	"nftables.service", "proc-sys-fs-binfmt_misc.automount", "systemd-binfmt.service", "systemd-logind.service",
+	"systemd-modules-load.service", "systemd-networkd-wait-online.service", "systemd-networkd.service",
+	"systemd-networkd.socket", "systemd-pstore.service", "systemd-resolved.service", "systemd-sysctl.service",
+	"systemd-timesyncd.service", "systemd-tmpfiles-setup-dev-early.service", "systemd-tmpfiles-setup-dev.service",
+	"systemd-udev-trigger.service", "systemd-udevd-control.socket", "systemd-udevd-kernel.socket",
+	"systemd-udevd.service", "tmp.mount",
+}
+
+// Units lists the machine's own units that this spec runs.
+func (s Spec) Units() []string {
+	if s.LocalDNS != nil {
+		return []string{SetupUnit, CoreDNSUnit, ContainerdUnit, KubeletUnit}
+	}
+	return []string{SetupUnit, ContainerdUnit, KubeletUnit}
+}
+
+// SlotFiles renders the files that are frozen into a slot, above the image's layers.
+func SlotFiles(s Spec, h Host) []File {
+	const units = "/etc/systemd/system/"
+	v := slotValues{Spec: s, Host: h}
+	files := []File{
+		{Path: "/etc/hostname", Data: []byte(s.Name + "\n")},
+		{Path: "/etc/hosts", Link: RuntimeDir + "/hosts"},
+		{Path: "/etc/resolv.conf", Link: RuntimeDir + "/resolv.conf"},
+		{Path: "/etc/crictl.yaml", Data: []byte("runtime-endpoint: unix://" + ContainerdSocket + "\n")},
+		{Path: "/etc/containerd/config.toml", Data: render("containerd.toml", v)},
+		{Path: "/etc/kubernetes/kubelet.yaml", Data: render("kubelet.yaml", v)},
+		// The kubelet complains every second of a static pod folder that is missing, and skips hidden files.
+		{Path: "/etc/kubernetes/manifests/.keep"},
+		{Path: "/etc/systemd/journald.conf.d/berth.conf", Data: render("journald.conf", v)},
+		{Path: units + "systemd-journald.service.d/berth.conf", Data: render("journald-unit.conf", v)},
+	}
+	for _, unit := range s.Units() {
+		files = append(files,
+			File{Path: units + unit, Data: render(unit, v)},
+			File{Path: units + "multi-user.target.wants/" + unit, Link: units + unit})
+	}
+	for _, unit := range hostOwned {
+		files = append(files, File{Path: units + unit, Link: "/dev/null"})
+	}
+	for _, registry := range s.PlainHTTPRegistries {
+		files = append(files, File{
+			Path: "/etc/containerd/certs.d/" + registry + "/hosts.toml",
+			Data: render("hosts.toml", registry),
+		})
+	}
+	return files
+}
+
+type slotValues struct {
+	Spec
+	Host Host
+}
+
+// NodeLabels is the value of the kubelet's --node-labels.
+func (v slotValues) NodeLabels() string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(v.Labels)) {
+		pairs = append(pairs, key+"="+v.Labels[key])
+	}
+	return strings.Join(pairs, ",")
+}
+
+// PodDNS lists the servers that pods ask.
+func (v slotValues) PodDNS() []netip.Addr {
+	if v.LocalDNS != nil {
+		return []netip.Addr{v.LocalDNS.ClusterListener}
+	}
+	return v.ClusterDNS
+}
+
+// CPUQuota is CoreDNS's limit in systemd's notation.
+func (v slotValues) CPUQuota() string {
+	return fmt.Sprintf("%d.%d%%", v.LocalDNS.MilliCPU/10, v.LocalDNS.MilliCPU%10)
+}
+
+//go:embed templates
+var templateFS embed.FS
+
+var templates = sync.OnceValue(func() *template.Template {
+	// JSON is also valid YAML, and its strings are valid TOML.
+	funcs := template.FuncMap{"quote": func(v any) (string, error) {
+		raw, err := json.Marshal(v)
+		return string(raw), err
+	}}
+	return template.Must(template.New("").Funcs(funcs).ParseFS(templateFS, "templates/*"))
+})
+
+func render[T any](name string, values T) []byte {
+	var out bytes.Buffer
+	if err := templates().ExecuteTemplate(&out, name, values); err != nil {
+		panic(err) // The templates are part of the program, and no value can make them fail.
+	}
+	return out.Bytes()
+}

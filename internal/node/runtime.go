@@ -1,0 +1,60 @@
+package node
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Network is what the host's network is now. It is found again at each start and kept current, never frozen.
+type Network struct {
+	// NodeIP is unset while the host has no address.
+	NodeIP    netip.Addr
+	Resolvers []netip.Addr
+	Search    []string
+	// Hosts is the host's /etc/hosts, which may be all that names the API server or a registry.
+	Hosts []byte
+}
+
+// RuntimeFile belongs in RuntimeDir.
+type RuntimeFile struct {
+	Name string
+	Data []byte
+	// Restart names the unit that reads the file only when it starts.
+	Restart string
+}
+
+// Names of the runtime files that the host also reads.
+const (
+	NodeIPFile      = "node-ip"
+	APIServerCAFile = "api-server-ca.crt"
+)
+
+// maxResolvers is how many name servers the C library and the kubelet use.
+const maxResolvers = 3
+
+// RuntimeFiles renders the files that follow the host's network and the spec's live fields.
+func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
+	var ip string
+	if n.NodeIP.IsValid() {
+		ip = n.NodeIP.String()
+	}
+	files := []RuntimeFile{
+		{Name: NodeIPFile, Data: []byte(ip)},
+		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\n"), Restart: KubeletUnit},
+		{Name: "kubeconfig", Data: render("kubeconfig", s.Live), Restart: KubeletUnit},
+		{Name: APIServerCAFile, Data: []byte(s.Live.APIServerCA), Restart: KubeletUnit},
+		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},
+		{Name: "hosts", Data: n.Hosts},
+	}
+	if s.LocalDNS != nil {
+		text, err := corefile(s, n)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, RuntimeFile{Name: "Corefile", Data: text})
+		// The host's servers stay behind it, so that a broken CoreDNS does not cut the kubelet off.
+		n.Resolvers = slices.Insert(slices.Clone(n.Resolvers), 0, s.LocalDNS.NodeListener)
+	}
+	n.Resolvers = n.Resolvers[:min(len(n.Resolvers), maxResolvers)]
+	return append(files, RuntimeFile{Name: "resolv.conf", Data: render("resolv.conf", n)}), nil
+}
