@@ -1,0 +1,19 @@
+package v1alpha3
+
+// Labels.
+const (
+	// MachineSiteLabelKey places a Machine, and its Node, in a Site.
+	MachineSiteLabelKey = "unbounded-cloud.io/site"
+	// MCVConfigurationLabelKey, on a MachineConfigurationVersion, names the configuration that it came from.
+	MCVConfigurationLabelKey = "unbounded-cloud.io/machine-configuration"
+	// MCVVersionLabelKey, on a MachineConfigurationVersion, repeats its number for selectors.
+	MCVVersionLabelKey = "unbounded-cloud.io/machine-configuration-version"
+)
+
+// Annotations.
+const (
+	// AnnotationProvider, on a Machine, names the provider that reboots and reinstalls its host.
+	AnnotationProvider = "unbounded-cloud.io/provider"
+	// AnnotationConfigurationVersion, on a Node, names the MachineConfigurationVersion that it runs.
+	AnnotationConfigurationVersion = "unbounded-cloud.io/machine-configuration-version"
+)

@@ -1,0 +1,137 @@
+package v1alpha3
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// MachineOperation is an order to do one thing, once, to a Machine or a group of them.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,shortName=mop
+// +kubebuilder:subresource:status
+// +kubebuilder:selectablefield:JSONPath=`.spec.machineRef`
+// +kubebuilder:printcolumn:name=Operation,type=string,JSONPath=`.spec.operationKind`
+// +kubebuilder:printcolumn:name=Machine,type=string,JSONPath=`.spec.machineRef`
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Started,type=date,priority=1,JSONPath=`.status.startedAt`
+// +kubebuilder:printcolumn:name=Completed,type=date,priority=1,JSONPath=`.status.completedAt`
+type MachineOperation struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// What to do, and to which Machines. It cannot be changed.
+	Spec MachineOperationSpec `json:"spec"`
+	// How far it has got, as told by whoever carries it out.
+	Status MachineOperationStatus `json:"status,omitempty"`
+}
+
+// MachineOperationList is a page of MachineOperations.
+//
+// +kubebuilder:object:root=true
+type MachineOperationList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []MachineOperation `json:"items"`
+}
+
+// MachineOperationSpec is the order itself.
+//
+// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="spec is immutable; create another operation instead"
+// +kubebuilder:validation:XValidation:rule="(has(self.machineRef) && size(self.machineRef) > 0) != has(self.machineSelector)",message="set exactly one of machineRef and machineSelector"
+type MachineOperationSpec struct {
+	// The name of the one Machine to act on. Set this or machineSelector.
+	MachineRef string `json:"machineRef,omitempty"`
+	// Picks the Machines to act on by their labels; each gets an operation of its own. It must not be empty.
+	// +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)",message="must not be empty, since that would select every Machine"
+	MachineSelector *metav1.LabelSelector `json:"machineSelector,omitempty"`
+	// What to do. Kinds that start with Node or Agent leave the host's own OS running.
+	OperationKind OperationKind `json:"operationKind"`
+	// Settings of that kind. AgentUpgrade takes downloadURL and sha256.
+	Parameters map[string]string `json:"parameters,omitempty"`
+	// How long to keep this object after it has completed or failed. Without it, the object stays.
+	// +kubebuilder:validation:Minimum=0
+	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
+}
+
+// OperationKind is a thing that can be done to a Machine.
+//
+// +kubebuilder:validation:Enum=NodeReboot;NodeRepave;AgentUpgrade;AgentReset;HostHardReboot;HostSoftReboot;HostPowerOff;HostPowerOn;HostReplace
+type OperationKind string
+
+// The kinds that a host's agent carries out.
+const (
+	// OperationNodeReboot stops the node and starts it again as it is.
+	OperationNodeReboot OperationKind = "NodeReboot"
+	// OperationNodeRepave builds the node afresh on the version that it should run, keeping the Node object.
+	OperationNodeRepave OperationKind = "NodeRepave"
+	// OperationAgentUpgrade replaces the agent's binary.
+	OperationAgentUpgrade OperationKind = "AgentUpgrade"
+	// OperationAgentReset takes the node and the agent off the host.
+	OperationAgentReset OperationKind = "AgentReset"
+	// OperationHostSoftReboot asks the host's OS to reboot, after any out-of-band operation on it has ended.
+	OperationHostSoftReboot OperationKind = "HostSoftReboot"
+)
+
+// The kinds that are carried out from outside the host, through its BMC or provider.
+const (
+	// OperationHostHardReboot cuts the power and restores it.
+	OperationHostHardReboot OperationKind = "HostHardReboot"
+	// OperationHostPowerOff cuts the power.
+	OperationHostPowerOff OperationKind = "HostPowerOff"
+	// OperationHostPowerOn restores the power.
+	OperationHostPowerOn OperationKind = "HostPowerOn"
+	// OperationHostReplace gives the host a new OS, from which it joins again.
+	OperationHostReplace OperationKind = "HostReplace"
+)
+
+// MachineOperationStatus is written by the operation's executor alone.
+type MachineOperationStatus struct {
+	// Pending, InProgress, Complete or Failed.
+	Phase OperationPhase `json:"phase,omitempty"`
+	// What is happening, or why it failed.
+	Message string `json:"message,omitempty"`
+	// When the work began.
+	StartedAt *metav1.Time `json:"startedAt,omitempty"`
+	// When it completed or failed.
+	CompletedAt *metav1.Time `json:"completedAt,omitempty"`
+	// The generation that the Machine had when the work began.
+	ObservedMachineGeneration int64 `json:"observedMachineGeneration,omitempty"`
+	// Progress on each Machine. The set is fixed at the start, whatever happens to labels afterwards.
+	// +listType=map
+	// +listMapKey=machineRef
+	Targets []MachineOperationTargetStatus `json:"targets,omitempty"`
+	// Milestones. Wait on Completed.
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// IsTerminal reports whether the operation is over, for better or worse.
+func (s *MachineOperationStatus) IsTerminal() bool {
+	return s.Phase == OperationPhaseComplete || s.Phase == OperationPhaseFailed
+}
+
+// OperationPhase tells how far an operation, or one of its targets, has got.
+type OperationPhase string
+
+// The phases of an operation.
+const (
+	OperationPhasePending    OperationPhase = "Pending"
+	OperationPhaseInProgress OperationPhase = "InProgress"
+	OperationPhaseComplete   OperationPhase = "Complete"
+	OperationPhaseFailed     OperationPhase = "Failed"
+)
+
+// The conditions of a MachineOperation.
+const (
+	// MachineOperationConditionCompleted tells whether the operation is over.
+	MachineOperationConditionCompleted = "Completed"
+	// MachineOperationConditionBootLoaderDownloaded turns True, for good, when the host fetches its first loader.
+	MachineOperationConditionBootLoaderDownloaded = "BootLoaderDownloaded"
+	// MachineOperationConditionBootImageWritten turns True when the installer has filled the disk.
+	MachineOperationConditionBootImageWritten = "BootImageWritten"
+	// MachineOperationConditionCloudInitDone turns True when the new OS has been through its first boot.
+	MachineOperationConditionCloudInitDone = "CloudInitDone"
+	// MachineOperationConditionProviderOperationStalled is True while a provider takes longer than it should.
+	MachineOperationConditionProviderOperationStalled = "ProviderOperationStalled"
+)

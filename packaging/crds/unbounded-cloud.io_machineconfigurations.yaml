@@ -1,0 +1,342 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: machineconfigurations.unbounded-cloud.io
+spec:
+  group: unbounded-cloud.io
+  names:
+    kind: MachineConfiguration
+    listKind: MachineConfigurationList
+    plural: machineconfigurations
+    shortNames:
+    - mc
+    singular: machineconfiguration
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.latestVersion
+      name: Latest
+      type: integer
+    - jsonPath: .spec.template.kubernetes.version
+      name: Kubernetes
+      type: string
+    - jsonPath: .spec.updateStrategy.type
+      name: Strategy
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.template.agent.image
+      name: Image
+      priority: 1
+      type: string
+    name: v1alpha3
+    schema:
+      openAPIV3Schema:
+        description: |-
+          MachineConfiguration describes what a group of Machines should run. Its history is kept as numbered
+          MachineConfigurationVersions.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to run, on which Machines, and how to get them there.
+            properties:
+              machineSelector:
+                description: Picks, by their labels, Machines that name no configuration
+                  themselves.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              priority:
+                default: 0
+                description: 'Settles which of several selectors gets a Machine: the
+                  highest wins, and names break a tie.'
+                format: int32
+                type: integer
+              revisionHistoryLimit:
+                default: 10
+                description: How many old versions to keep. One that a Machine uses
+                  is kept in any case.
+                format: int32
+                minimum: 0
+                type: integer
+              template:
+                description: What the Machines run. Only this part is versioned.
+                properties:
+                  agent:
+                    description: The node image, and what the agent adds to it.
+                    properties:
+                      image:
+                        description: The node image, as an OCI reference.
+                        type: string
+                      localDNS:
+                        description: A DNS cache on each host, for the node and its
+                          pods.
+                        properties:
+                          clusterListenerIP:
+                            description: The address that answers pods. The default
+                              is 169.254.10.11.
+                            type: string
+                          corefileTemplate:
+                            description: |-
+                              A Go template to use as the Corefile. Its values are ClusterDNSServiceIP, ClusterListenerIP, MetricsAddress,
+                              NodeListenerIP, NodeUpstreamIPs and NodeUpstreamIPsJoined.
+                            type: string
+                          cpuLimitInMilliCores:
+                            description: The most CPU that CoreDNS may use. The default
+                              is 2000.
+                            format: int32
+                            type: integer
+                          enabled:
+                            description: Turns the cache on.
+                            type: boolean
+                          memoryLimitInMB:
+                            description: The most memory that CoreDNS may use. The
+                              default is 128.
+                            format: int32
+                            type: integer
+                          metricsAddress:
+                            description: The address and port for Prometheus. The
+                              default is port 9253 of the node's address.
+                            type: string
+                          nodeListenerIP:
+                            description: The address that answers the node's own queries.
+                              The default is 169.254.10.10.
+                            type: string
+                          requiredPlugins:
+                            description: Plugins that the CoreDNS binary must have
+                              been built with.
+                            items:
+                              type: string
+                            type: array
+                        type: object
+                    required:
+                    - image
+                    type: object
+                  host:
+                    description: The host's own OS.
+                    properties:
+                      image:
+                        description: The OS image for HostReplace, in the terms of
+                          each host's owner.
+                        type: string
+                      provisioningFormat:
+                        description: What that image reads at first boot.
+                        enum:
+                        - CloudInit
+                        - Ignition
+                        type: string
+                    type: object
+                  kubernetes:
+                    description: The Node's version, labels and taints.
+                    properties:
+                      nodeLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for each Node.
+                        type: object
+                      registerWithTaints:
+                        description: Taints that each Node starts with.
+                        items:
+                          description: |-
+                            The node this Taint is attached to has the "effect" on
+                            any pod that does not tolerate the Taint.
+                          properties:
+                            effect:
+                              description: |-
+                                Required. The effect of the taint on pods
+                                that do not tolerate the taint.
+                                Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to
+                                a node.
+                              type: string
+                            timeAdded:
+                              description: TimeAdded represents the time at which
+                                the taint was added.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint
+                                key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      version:
+                        description: The kubelet's version, such as v1.34.0.
+                        type: string
+                    type: object
+                type: object
+              updateStrategy:
+                default:
+                  type: OnDelete
+                description: How running Machines move to a new version.
+                properties:
+                  maxUnavailable:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: 'How many Machines a RollingUpdate may have down
+                      at once: a number, or a share such as "10%".'
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number, or a percentage from 0% to 100%
+                      rule: type(self) == int || self.matches('^(100|[1-9]?[0-9])%$')
+                  type:
+                    default: OnDelete
+                    description: OnDelete moves a Machine when you delete its Node.
+                      RollingUpdate moves all of them, a few at a time.
+                    enum:
+                    - OnDelete
+                    - RollingUpdate
+                    type: string
+                type: object
+            required:
+            - template
+            type: object
+          status:
+            description: Which versions exist.
+            properties:
+              conditions:
+                description: What the controller has to say about this configuration.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              currentVersion:
+                description: The version that an edit would still go into, or 0 when
+                  all are deployed.
+                format: int32
+                type: integer
+              latestVersion:
+                description: The highest number given out so far. No number is used
+                  twice.
+                format: int32
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

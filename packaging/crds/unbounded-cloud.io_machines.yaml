@@ -1,0 +1,989 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: machines.unbounded-cloud.io
+spec:
+  group: unbounded-cloud.io
+  names:
+    kind: Machine
+    listKind: MachineList
+    plural: machines
+    shortNames:
+    - mach
+    singular: machine
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.bootstrap.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.agent.kubernetesVersion
+      name: Version
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.agent.image
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.agent.nodeIP
+      name: IP
+      priority: 1
+      type: string
+    - jsonPath: .status.identity.keyType
+      name: Key
+      priority: 1
+      type: string
+    - jsonPath: .status.agent.version
+      name: Agent
+      priority: 1
+      type: string
+    - jsonPath: .metadata.labels.unbounded-cloud\.io/site
+      name: Site
+      priority: 1
+      type: string
+    name: v1alpha3
+    schema:
+      openAPIV3Schema:
+        description: Machine is one host that runs, or is meant to run, a Kubernetes
+          worker.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: 'What the host should run. All of it is optional: the cluster''s
+              defaults fill the gaps.'
+            properties:
+              agent:
+                description: The node image, and what the agent adds to it.
+                properties:
+                  baseURL:
+                    description: A mirror of the agent's releases, with archives under
+                      download/VERSION/ and latest/download/.
+                    type: string
+                  downloads:
+                    description: Where to get the programs that the node image lacks.
+                    properties:
+                      cni:
+                        description: The source of the CNI plugins. A url takes version,
+                          architecture and the version again.
+                        properties:
+                          baseURL:
+                            description: A mirror that keeps the paths of the program's
+                              own releases.
+                            type: string
+                          url:
+                            description: A whole address, whose %s marks are filled
+                              in order. It wins over baseURL.
+                            type: string
+                          version:
+                            description: The version to fetch, in place of the one
+                              that the agent would choose.
+                            type: string
+                        type: object
+                      containerd:
+                        description: The source of containerd. A url takes the version
+                          twice, then the architecture.
+                        properties:
+                          baseURL:
+                            description: A mirror that keeps the paths of the program's
+                              own releases.
+                            type: string
+                          url:
+                            description: A whole address, whose %s marks are filled
+                              in order. It wins over baseURL.
+                            type: string
+                          version:
+                            description: The version to fetch, in place of the one
+                              that the agent would choose.
+                            type: string
+                        type: object
+                      coreDNS:
+                        description: The source of CoreDNS. A url takes version and
+                          architecture.
+                        properties:
+                          baseURL:
+                            description: A mirror that keeps the paths of the program's
+                              own releases.
+                            type: string
+                          url:
+                            description: A whole address, whose %s marks are filled
+                              in order. It wins over baseURL.
+                            type: string
+                          version:
+                            description: The version to fetch, in place of the one
+                              that the agent would choose.
+                            type: string
+                        type: object
+                      crictl:
+                        description: The source of crictl. A url takes the version
+                          twice, then OS and architecture.
+                        properties:
+                          baseURL:
+                            description: A mirror that keeps the paths of the program's
+                              own releases.
+                            type: string
+                          url:
+                            description: A whole address, whose %s marks are filled
+                              in order. It wins over baseURL.
+                            type: string
+                          version:
+                            description: The version to fetch, in place of the one
+                              that the agent would choose.
+                            type: string
+                        type: object
+                      kubernetes:
+                        description: The source of the kubelet and its companions.
+                          A url takes version, architecture and program name.
+                        properties:
+                          baseURL:
+                            description: A mirror that keeps the paths of the program's
+                              own releases.
+                            type: string
+                          url:
+                            description: A whole address, whose %s marks are filled
+                              in order. It wins over baseURL.
+                            type: string
+                          version:
+                            description: The version to fetch, in place of the one
+                              that the agent would choose.
+                            type: string
+                        type: object
+                      runc:
+                        description: The source of runc. A url takes version and architecture.
+                        properties:
+                          baseURL:
+                            description: A mirror that keeps the paths of the program's
+                              own releases.
+                            type: string
+                          url:
+                            description: A whole address, whose %s marks are filled
+                              in order. It wins over baseURL.
+                            type: string
+                          version:
+                            description: The version to fetch, in place of the one
+                              that the agent would choose.
+                            type: string
+                        type: object
+                    type: object
+                  image:
+                    description: The node image, as an OCI reference. The default
+                      is the one given to `kubectl berth install`.
+                    type: string
+                  localDNS:
+                    description: A DNS cache on the host, for the node and its pods.
+                    properties:
+                      clusterListenerIP:
+                        description: The address that answers pods. The default is
+                          169.254.10.11.
+                        type: string
+                      corefileTemplate:
+                        description: |-
+                          A Go template to use as the Corefile. Its values are ClusterDNSServiceIP, ClusterListenerIP, MetricsAddress,
+                          NodeListenerIP, NodeUpstreamIPs and NodeUpstreamIPsJoined.
+                        type: string
+                      cpuLimitInMilliCores:
+                        description: The most CPU that CoreDNS may use. The default
+                          is 2000.
+                        format: int32
+                        type: integer
+                      enabled:
+                        description: Turns the cache on.
+                        type: boolean
+                      memoryLimitInMB:
+                        description: The most memory that CoreDNS may use. The default
+                          is 128.
+                        format: int32
+                        type: integer
+                      metricsAddress:
+                        description: The address and port for Prometheus. The default
+                          is port 9253 of the node's address.
+                        type: string
+                      nodeListenerIP:
+                        description: The address that answers the node's own queries.
+                          The default is 169.254.10.10.
+                        type: string
+                      requiredPlugins:
+                        description: Plugins that the CoreDNS binary must have been
+                          built with.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  url:
+                    description: The exact address of the agent's archive. It wins
+                      over version and baseURL.
+                    type: string
+                  version:
+                    description: The release of the agent that an installer fetches.
+                      The default is the latest.
+                    type: string
+                type: object
+              configurationRef:
+                description: The MachineConfiguration to follow. Fields set on the
+                  Machine itself win over it.
+                properties:
+                  name:
+                    description: The MachineConfiguration's name.
+                    minLength: 1
+                    type: string
+                  version:
+                    description: Pins one numbered version. Leave it out to follow
+                      the latest; the controller never fills it in.
+                    format: int32
+                    type: integer
+                required:
+                - name
+                type: object
+              host:
+                description: The host's own OS image, and who controls its power and
+                  disks.
+                properties:
+                  azure:
+                    description: Marks the host as a virtual machine in Azure.
+                    properties:
+                      resourceID:
+                        description: The virtual machine's whole resource ID. It cannot
+                          be changed.
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: resourceID is immutable
+                          rule: self == oldSelf
+                    required:
+                    - resourceID
+                    type: object
+                  external:
+                    description: Marks the host as the charge of another controller.
+                    properties:
+                      machineRef:
+                        description: The provider's own object for the host. It cannot
+                          be added, changed or removed later.
+                        properties:
+                          apiGroup:
+                            description: The object's API group.
+                            minLength: 1
+                            type: string
+                          kind:
+                            description: The object's kind.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The object's name.
+                            minLength: 1
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                      provider:
+                        description: The name that the controller goes by. It cannot
+                          be changed.
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: provider is immutable
+                          rule: self == oldSelf
+                      providerID:
+                        description: The provider's ID for the host. It may change
+                          when the provider replaces the host.
+                        type: string
+                    required:
+                    - provider
+                    type: object
+                    x-kubernetes-validations:
+                    - message: providerID or machineRef is required
+                      rule: has(self.machineRef) || has(self.providerID)
+                    - message: machineRef is immutable
+                      rule: self.?machineRef == oldSelf.?machineRef
+                  image:
+                    description: The OS image for HostReplace, in the owner's own
+                      terms. Without it the host gets the image that it has.
+                    type: string
+                  netboot:
+                    description: Marks the host as bare metal that is installed over
+                      the network.
+                    properties:
+                      architecture:
+                        default: amd64
+                        description: The host's processor.
+                        enum:
+                        - amd64
+                        - arm64
+                        type: string
+                      bootProtocol:
+                        default: PXE
+                        description: |-
+                          How the host gets to the installer: PXE (DHCP and TFTP), HTTP (UEFI HTTP boot) or VirtualMedia (an ISO that
+                          the BMC mounts, which needs redfish).
+                        enum:
+                        - PXE
+                        - HTTP
+                        - VirtualMedia
+                        type: string
+                      cloudInit:
+                        description: Your own settings for the first boot.
+                        properties:
+                          userDataConfigMapRef:
+                            description: 'Where the user data is kept, for instance
+                              a #cloud-config document.'
+                            properties:
+                              key:
+                                default: user-data
+                                description: The entry to read.
+                                type: string
+                              name:
+                                description: The ConfigMap's name.
+                                type: string
+                              namespace:
+                                description: The ConfigMap's namespace.
+                                type: string
+                            required:
+                            - name
+                            - namespace
+                            type: object
+                        type: object
+                      dhcpLeases:
+                        description: The host's addresses while it installs. HTTP
+                          boot takes the first.
+                        items:
+                          description: DHCPLease gives one network card a fixed address.
+                          properties:
+                            dns:
+                              description: The name servers to use.
+                              items:
+                                type: string
+                              type: array
+                            gateway:
+                              description: The network's router.
+                              type: string
+                            ipv4:
+                              description: The address for the card.
+                              type: string
+                            mac:
+                              description: The card's hardware address.
+                              type: string
+                            subnetMask:
+                              description: The network's mask, such as 255.255.255.0.
+                              type: string
+                          required:
+                          - gateway
+                          - ipv4
+                          - mac
+                          - subnetMask
+                          type: object
+                        type: array
+                      image:
+                        description: The OCI image that carries the disk, as /disk/disk.img.gz.
+                          Give it by digest for VirtualMedia.
+                        type: string
+                      netbootImage:
+                        description: The OCI image with the boot loader and installer,
+                          in place of the release's own. VirtualMedia needs it, by
+                          digest.
+                        type: string
+                      netbootPullSecretRef:
+                        description: A Docker config Secret with the login for netbootImage,
+                          and of no use without it.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      pullSecretRef:
+                        description: A Docker config Secret with the login for image.
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            minLength: 1
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      redfish:
+                        description: The host's BMC.
+                        properties:
+                          deviceID:
+                            default: "1"
+                            description: Which system to control, where the BMC has
+                              several.
+                            type: string
+                          passwordRef:
+                            description: Where the account's password is kept.
+                            properties:
+                              key:
+                                default: password
+                                description: The entry to read.
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                type: string
+                              namespace:
+                                description: The Secret's namespace.
+                                type: string
+                            required:
+                            - name
+                            - namespace
+                            type: object
+                          url:
+                            description: The BMC's address, up to but without /redfish/v1.
+                            type: string
+                          username:
+                            description: The account to log in as.
+                            type: string
+                        required:
+                        - passwordRef
+                        - url
+                        - username
+                        type: object
+                      targetDisk:
+                        description: The device to overwrite, best given under /dev/disk/by-id.
+                          Without it the installer picks one.
+                        type: string
+                    required:
+                    - image
+                    type: object
+                    x-kubernetes-validations:
+                    - message: VirtualMedia requires redfish
+                      rule: has(self.redfish) || self.?bootProtocol.orValue('PXE')
+                        != 'VirtualMedia'
+                  provisioningFormat:
+                    description: What that image reads at first boot. Without it,
+                      the format observed on the host applies, or else CloudInit.
+                    enum:
+                    - CloudInit
+                    - Ignition
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: at most one of netboot, azure, or external may be set
+                  rule: '[has(self.netboot), has(self.azure), has(self.external)].filter(set,
+                    set).size() <= 1'
+              identity:
+                description: Which keys may join as this Machine.
+                properties:
+                  allowKeyFile:
+                    description: Lets the host prove itself with a key on its disk
+                      instead of a TPM. Whoever copies that file can pose as the host.
+                    type: boolean
+                  ekHash:
+                    description: |-
+                      Lists the host in advance by the hash of its TPM's endorsement key, so that it needs no join token:
+                      "sha256:" and 64 hexadecimal digits, in either case.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be sha256: followed by 64 hexadecimal digits'
+                      rule: self.matches('^(?i)sha256:[0-9a-f]{64}$')
+                type: object
+              kubernetes:
+                description: The Node's version, name, labels and taints.
+                properties:
+                  bootstrapTokenRef:
+                    description: Names the Secret, in kube-system, of a kubeadm bootstrap
+                      token that admits a host as this Machine.
+                    properties:
+                      name:
+                        description: The object's name.
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  nodeLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Node. The controller sets those that
+                      a kubelet may not, such as node-role.kubernetes.io/worker.
+                    type: object
+                  nodeRef:
+                    description: Names the Node, where that should differ from the
+                      Machine's name.
+                    properties:
+                      name:
+                        description: The object's name.
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  registerWithTaints:
+                    description: Taints that the Node starts with, each as key=value:Effect
+                      or key:Effect.
+                    items:
+                      type: string
+                    type: array
+                  version:
+                    description: The kubelet's version, such as v1.34.0. It must not
+                      be newer than the API server.
+                    type: string
+                type: object
+              provider:
+                description: The older spelling of host.external.provider. It cannot
+                  be changed or removed.
+                minLength: 1
+                type: string
+              providerID:
+                description: The older spelling of host.external.providerID.
+                type: string
+              pxe:
+                description: The older spelling of host.netboot.
+                properties:
+                  architecture:
+                    default: amd64
+                    description: The host's processor.
+                    enum:
+                    - amd64
+                    - arm64
+                    type: string
+                  bootProtocol:
+                    default: PXE
+                    description: |-
+                      How the host gets to the installer: PXE (DHCP and TFTP), HTTP (UEFI HTTP boot) or VirtualMedia (an ISO that
+                      the BMC mounts, which needs redfish).
+                    enum:
+                    - PXE
+                    - HTTP
+                    - VirtualMedia
+                    type: string
+                  cloudInit:
+                    description: Your own settings for the first boot.
+                    properties:
+                      userDataConfigMapRef:
+                        description: 'Where the user data is kept, for instance a
+                          #cloud-config document.'
+                        properties:
+                          key:
+                            default: user-data
+                            description: The entry to read.
+                            type: string
+                          name:
+                            description: The ConfigMap's name.
+                            type: string
+                          namespace:
+                            description: The ConfigMap's namespace.
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                  dhcpLeases:
+                    description: The host's addresses while it installs. HTTP boot
+                      takes the first.
+                    items:
+                      description: DHCPLease gives one network card a fixed address.
+                      properties:
+                        dns:
+                          description: The name servers to use.
+                          items:
+                            type: string
+                          type: array
+                        gateway:
+                          description: The network's router.
+                          type: string
+                        ipv4:
+                          description: The address for the card.
+                          type: string
+                        mac:
+                          description: The card's hardware address.
+                          type: string
+                        subnetMask:
+                          description: The network's mask, such as 255.255.255.0.
+                          type: string
+                      required:
+                      - gateway
+                      - ipv4
+                      - mac
+                      - subnetMask
+                      type: object
+                    type: array
+                  image:
+                    description: The OCI image that carries the disk, as /disk/disk.img.gz.
+                      Give it by digest for VirtualMedia.
+                    type: string
+                  netbootImage:
+                    description: The OCI image with the boot loader and installer,
+                      in place of the release's own. VirtualMedia needs it, by digest.
+                    type: string
+                  netbootPullSecretRef:
+                    description: A Docker config Secret with the login for netbootImage,
+                      and of no use without it.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: The Secret's namespace.
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  pullSecretRef:
+                    description: A Docker config Secret with the login for image.
+                    properties:
+                      name:
+                        description: The Secret's name.
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: The Secret's namespace.
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  redfish:
+                    description: The host's BMC.
+                    properties:
+                      deviceID:
+                        default: "1"
+                        description: Which system to control, where the BMC has several.
+                        type: string
+                      passwordRef:
+                        description: Where the account's password is kept.
+                        properties:
+                          key:
+                            default: password
+                            description: The entry to read.
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      url:
+                        description: The BMC's address, up to but without /redfish/v1.
+                        type: string
+                      username:
+                        description: The account to log in as.
+                        type: string
+                    required:
+                    - passwordRef
+                    - url
+                    - username
+                    type: object
+                  targetDisk:
+                    description: The device to overwrite, best given under /dev/disk/by-id.
+                      Without it the installer picks one.
+                    type: string
+                required:
+                - image
+                type: object
+                x-kubernetes-validations:
+                - message: VirtualMedia requires redfish
+                  rule: has(self.redfish) || self.?bootProtocol.orValue('PXE') !=
+                    'VirtualMedia'
+              ssh:
+                description: How to log in to the host in order to install the agent.
+                properties:
+                  bastion:
+                    description: A jump host to go through.
+                    properties:
+                      host:
+                        description: A name or address, with ":PORT" unless the port
+                          is 22.
+                        type: string
+                      privateKeyRef:
+                        description: Where the account's private key is kept. Without
+                          it, the host's key serves for both.
+                        properties:
+                          key:
+                            default: ssh-privatekey
+                            description: The entry to read.
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            type: string
+                          namespace:
+                            description: The Secret's namespace.
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                      username:
+                        default: azureuser
+                        description: The account to log in as.
+                        type: string
+                    required:
+                    - host
+                    type: object
+                  host:
+                    description: A name or address, with ":PORT" unless the port is
+                      22.
+                    type: string
+                  privateKeyRef:
+                    description: Where the account's private key is kept.
+                    properties:
+                      key:
+                        default: ssh-privatekey
+                        description: The entry to read.
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        type: string
+                      namespace:
+                        description: The Secret's namespace.
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                  username:
+                    default: azureuser
+                    description: The account to log in as.
+                    type: string
+                required:
+                - host
+                - privateKeyRef
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: host ownership cannot be combined with legacy pxe, provider,
+                or providerID fields
+              rule: '!(has(self.pxe) || has(self.provider) || has(self.providerID))
+                || !has(self.host) || !(has(self.host.netboot) || has(self.host.azure)
+                || has(self.host.external))'
+          status:
+            description: What the agent and the controller have observed.
+            properties:
+              agent:
+                description: What the host runs, as its agent reports it.
+                properties:
+                  image:
+                    description: The node image, by the name that it was asked for.
+                    type: string
+                  imageDigest:
+                    description: The digest that the name had when the image was pulled.
+                    type: string
+                  kubernetesVersion:
+                    description: The kubelet's version.
+                    type: string
+                  nodeIP:
+                    description: The address that the kubelet advertises.
+                    type: string
+                  version:
+                    description: The agent's own version.
+                    type: string
+                type: object
+              bootstrap:
+                description: The credential that may ask for the kubelet's certificate.
+                properties:
+                  credentialID:
+                    description: The token's credential ID as the API server reports
+                      it, such as JTI=UUID.
+                    type: string
+                  issuedAt:
+                    description: When the token was made.
+                    format: date-time
+                    type: string
+                  nodeName:
+                    description: The only Node that the token can get a certificate
+                      for. Editing nodeRef afterwards does not change it.
+                    type: string
+                type: object
+              conditions:
+                description: The details behind the phase. Wait on Ready; AgentBootstrapped
+                  and NodeHealthy carry the cause of a failure.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configuration:
+                description: The configuration version that the host runs, as its
+                  agent reports it.
+                properties:
+                  name:
+                    description: The MachineConfiguration's name.
+                    type: string
+                  version:
+                    description: The version's number.
+                    format: int32
+                    type: integer
+                  versionName:
+                    description: The MachineConfigurationVersion's name, such as workers-v3.
+                    type: string
+                type: object
+              identity:
+                description: The key that is pinned to this Machine. No other key
+                  can act as it.
+                properties:
+                  admittedBy:
+                    description: 'Why the key was accepted: JoinToken, BootstrapToken,
+                      or Listing in spec.identity.ekHash.'
+                    type: string
+                  keyHash:
+                    description: The hash of the public key, as sha256:HEX. For a
+                      TPM this is the endorsement key.
+                    type: string
+                  keyType:
+                    description: 'Where the host keeps the key: TPM or KeyFile.'
+                    type: string
+                  pinnedAt:
+                    description: When the key was accepted.
+                    format: date-time
+                    type: string
+                  tokenID:
+                    description: The public part of the token that admitted it, if
+                      one did.
+                    type: string
+                type: object
+              message:
+                description: What the Machine is waiting for, or why it failed.
+                type: string
+              observedProvisioningFormat:
+                description: The first-boot format that installed the host, as its
+                  agent reports it.
+                enum:
+                - CloudInit
+                - Ignition
+                type: string
+              phase:
+                description: |-
+                  A one-word summary for people: Pending, Provisioning, Joining, Ready, Rebooting or Failed. Programs should
+                  read the conditions.
+                type: string
+              redfish:
+                description: What is known of the host's BMC.
+                properties:
+                  certFingerprint:
+                    description: The certificate seen at the first contact. Any other
+                      is refused afterwards.
+                    type: string
+                type: object
+              ssh:
+                description: What is known of the host's SSH server.
+                properties:
+                  fingerprint:
+                    description: The host key seen at the first login. Any other is
+                      refused afterwards.
+                    type: string
+                type: object
+              tpm:
+                description: The TPM that the host proved.
+                properties:
+                  ekPublicKey:
+                    description: The public half of its endorsement key.
+                    type: string
+                type: object
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.provider
+          message: provider is immutable once set
+          rule: '!oldSelf.?spec.?provider.hasValue() || self.?spec.?provider == oldSelf.?spec.?provider'
+        - fieldPath: .spec.host.netboot
+          message: netboot host ownership is immutable once set
+          rule: '!oldSelf.?spec.?host.?netboot.hasValue() || self.?spec.?host.?netboot.hasValue()'
+        - fieldPath: .spec.host.azure
+          message: azure host ownership is immutable once set
+          rule: '!oldSelf.?spec.?host.?azure.hasValue() || self.?spec.?host.?azure.hasValue()'
+        - fieldPath: .spec.host.external
+          message: external host ownership is immutable once set
+          rule: '!oldSelf.?spec.?host.?external.hasValue() || self.?spec.?host.?external.hasValue()'
+    served: true
+    storage: true
+    subresources:
+      status: {}
