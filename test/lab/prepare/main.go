@@ -1,0 +1,65 @@
+// Prepare installs the Debian or Ubuntu packages that the lab needs and lacks, and fills the cache.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/berth-project/berth/test/lab/rig"
+)
+
+var packages = []string{
+	"busybox-static", "ca-certificates", "debian-archive-keyring", "iproute2", "make", "mmdebstrap", "swtpm",
+	"swtpm-tools", "systemd-container", "umoci", "util-linux",
+}
+
+func main() {
+	if err := prepare(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "prepare:", err)
+		os.Exit(1)
+	}
+}
+
+func prepare(ctx context.Context) error {
+	if err := install(packages); err != nil {
+		return err
+	}
+	return rig.Prepare(ctx)
+}
+
+func install(packages []string) error {
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return errors.New("the lab needs Debian or Ubuntu, and this machine has no apt-get")
+	}
+	missing := slices.DeleteFunc(slices.Clone(packages), func(name string) bool {
+		status, _ := exec.Command("dpkg-query", "--show", "--showformat=${db:Status-Status}", name).Output()
+		return string(status) == "installed"
+	})
+	if len(missing) == 0 {
+		return nil
+	}
+	if os.Geteuid() != 0 {
+		return fmt.Errorf("installing %s takes root; run this with sudo", strings.Join(missing, ", "))
+	}
+	fmt.Fprintln(os.Stderr, "Installing", strings.Join(missing, ", "))
+	// One broken third-party source fails the update, though the install may well work.
+	updateErr := aptGet("update")
+	if err := aptGet(append([]string{"install", "--yes", "--no-install-recommends"}, missing...)...); err != nil {
+		return errors.Join(updateErr, err)
+	}
+	return nil
+}
+
+func aptGet(args ...string) error {
+	cmd := exec.Command("apt-get", append([]string{"-o", "DPkg::Lock::Timeout=600"}, args...)...)
+	cmd.Env = append(cmd.Environ(), "DEBIAN_FRONTEND=noninteractive")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("apt-get %s: %w\n%s", args[0], err, rig.Tail(string(out), 20))
+	}
+	return nil
+}

@@ -1,0 +1,36 @@
+package rig
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-project/berth/internal/parts"
+)
+
+var (
+	serversTree = parts.Tree{Name: "servers", Suite: "trixie", Packages: []string{"etcd-server", "docker-registry"}, ExtractOnly: true}
+
+	// hostTree is an old host on purpose, with the few packages that Berth asks for and some for looking around.
+	hostTree = parts.Tree{
+		Name:     "host",
+		Suite:    "bookworm",
+		Packages: []string{"systemd", "systemd-sysv", "systemd-container", "dbus", "nftables", "iproute2", "procps", "curl", "ca-certificates"},
+	}
+)
+
+// Prepare fills the cache, so that no test has to wait for a download.
+func Prepare(ctx context.Context) error {
+	var all errgroup.Group
+	for _, tree := range []parts.Tree{serversTree, hostTree} {
+		all.Go(func() error {
+			_, err := tree.Dir(ctx)
+			return err
+		})
+	}
+	all.Go(func() error {
+		_, err := parts.Kubernetes(ctx, parts.KubernetesVersion)
+		return err
+	})
+	return all.Wait()
+}
