@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"time"
 )
@@ -61,15 +62,19 @@ func (t *TPM) Start() error {
 		"--server", "type=unixio,path=sock", "--flags", "not-need-init,startup-clear")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = t.Dir, log, log
 	cmd.SysProcAttr = processAttributes(t.Detach)
-	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("start swtpm (from the package of that name): %w", err)
-	}
-	exited := make(chan struct{})
-	t.process, t.exited = cmd.Process, exited
+	started, exited := make(chan error), make(chan struct{})
 	go func() {
+		// Linux ends the child with the thread that started it, so that thread is kept for as long as the child runs.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		started <- cmd.Start()
 		_ = cmd.Wait() // the log says more than the status
 		close(exited)
 	}()
+	if err := <-started; err != nil {
+		return fmt.Errorf("start swtpm (from the package of that name): %w", err)
+	}
+	t.process, t.exited = cmd.Process, exited
 	if err := t.awaitReady(); err != nil {
 		output, _ := os.ReadFile(log.Name())
 		return errors.Join(fmt.Errorf("swtpm in %s: %w: %s", t.Dir, err, output), t.Kill())
