@@ -1,0 +1,216 @@
+package plugin
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/cli/output"
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/jointoken"
+	"github.com/berth-project/berth/internal/node"
+)
+
+type tokenFlags struct {
+	jointoken.Spec
+	ttl                time.Duration
+	labels, nodeLabels []string
+}
+
+type createdToken struct {
+	ID        string      `json:"id"`
+	Token     string      `json:"token"`
+	Endpoint  string      `json:"endpoint"`
+	CAHash    enroll.Hash `json:"caHash"`
+	ExpiresAt metav1.Time `json:"expiresAt"`
+	Command   string      `json:"command"`
+
+	advice string
+}
+
+func tokenCreateCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create",
+		Short: "Make a join token and print the command that uses it",
+		Long: `Make a join token and print the whole command to run on a host. The cluster keeps only a hash, so the token cannot
+be shown again.
+
+A token either creates a Machine for each host that uses it, or, with --machine, admits a host to one that exists.`,
+		Example: `  # One host, within a day
+  kubectl berth token create
+
+  # Forty workers of one shop, within a week
+  kubectl berth token create --uses 40 --ttl 168h --site shop-12 --node-label node-role.kubernetes.io/worker=
+
+  # A host without a TPM, for a Machine that you have applied
+  kubectl berth token create --machine rack-7 --allow-key-file`,
+		Args: cobra.NoArgs,
+	}
+	var f tokenFlags
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.Machine, "machine", "", "admit a host only to the existing Machine of this `NAME`")
+	flags.IntVar(&f.Uses, "uses", 1, "how many hosts may join; 0 sets no limit")
+	flags.DurationVar(&f.ttl, "ttl", 24*time.Hour, "how long the token lasts")
+	flags.StringSliceVar(&f.labels, "label", nil, "`KEY=VALUE` for each new Machine; may be repeated")
+	flags.StringSliceVar(&f.nodeLabels, "node-label", nil, "`KEY=VALUE` for each new Machine's Node; may be repeated")
+	flags.StringSliceVar(&f.Taints, "taint", nil, "`KEY[=VALUE]:EFFECT` for each new Machine's Node; may be repeated")
+	flags.StringVar(&f.Site, "site", "", "put each new Machine in the Site of this `NAME`")
+	flags.BoolVar(&f.AllowKeyFile, "allow-key-file", false, "also admit hosts that keep their key in a file instead of a TPM")
+	format := output.Flag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		spec, err := f.spec(flags.Changed("machine"))
+		if err != nil {
+			return err
+		}
+		c, err := connect(kube)
+		if err != nil {
+			return err
+		}
+		created, err := c.createToken(cmd.Context(), spec)
+		if err != nil {
+			return err
+		}
+		return output.Print(cmd.OutOrStdout(), *format, created, func(w io.Writer, t createdToken) {
+			say(cmd, "%s", t.advice)
+			fmt.Fprintln(w, t.Command)
+		})
+	}
+	return cmd
+}
+
+// spec checks each flag by itself first, in order to name it. An empty --machine is a mistake, not a wider token.
+func (f tokenFlags) spec(forMachine bool) (jointoken.Spec, error) {
+	var ms mistakes
+	s := f.Spec
+	if forMachine {
+		var err error
+		s.Machine, err = enroll.NormalizeName(s.Machine)
+		ms.check("machine", err)
+	}
+	if s.Uses < 0 {
+		ms.check("uses", errors.New("must be a number of hosts, or 0 for no limit"))
+	}
+	ms.check("ttl", checkPositive(f.ttl))
+	s.ExpiresAt = time.Now().UTC().Add(f.ttl)
+	s.Labels = parseLabels("label", f.labels, &ms)
+	s.NodeLabels = parseLabels("node-label", f.nodeLabels, &ms)
+	for _, taint := range s.Taints {
+		_, err := node.ParseTaint(taint)
+		ms.check("taint", err)
+	}
+	ms.check("site", node.CheckLabel(v1alpha3.MachineSiteLabelKey, s.Site))
+	if err := ms.err(); err != nil {
+		return s, err
+	}
+	return s, s.Validate()
+}
+
+func parseLabels(flag string, pairs []string, ms *mistakes) map[string]string {
+	labels := map[string]string{}
+	for _, pair := range pairs {
+		key, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
+		ms.check(flag, node.CheckLabel(key, value))
+		if earlier, ok := labels[key]; ok && earlier != value {
+			ms.check(flag, fmt.Errorf("%s is given as both %q and %q", key, earlier, value))
+		}
+		labels[key] = value
+	}
+	return labels
+}
+
+// createToken gathers all that the join command needs first, so that a failure leaves no token behind.
+func (c *cluster) createToken(ctx context.Context, spec jointoken.Spec) (createdToken, error) {
+	config, err := c.storedConfig(ctx)
+	if err != nil {
+		return createdToken{}, err
+	}
+	caHash, err := c.caHash(ctx)
+	if err != nil {
+		return createdToken{}, err
+	}
+	var machine v1alpha3.Machine
+	if spec.Machine != "" {
+		if machine, err = c.machine(ctx, spec.Machine); err != nil {
+			return createdToken{}, err
+		}
+	}
+
+	token, secret, err := jointoken.New(spec)
+	if err != nil {
+		return createdToken{}, err
+	}
+	if _, err := c.core.Secrets(secret.Namespace).Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager}); err != nil {
+		return createdToken{}, fmt.Errorf("store the token: %w", err)
+	}
+	words := []string{"berth", "join", config.Endpoint, "--token", token.Reveal(), "--ca-hash", string(caHash)}
+	if spec.Machine != "" {
+		words = append(words, "--name", spec.Machine)
+	}
+	return createdToken{
+		ID: token.ID, Token: token.Reveal(), Endpoint: config.Endpoint, CAHash: caHash,
+		ExpiresAt: metav1.NewTime(spec.ExpiresAt), Command: shellLine(words...), advice: advise(token, spec, machine),
+	}, nil
+}
+
+func advise(token enroll.Token, spec jointoken.Spec, machine v1alpha3.Machine) string {
+	hosts := fmt.Sprintf("%d hosts", spec.Uses)
+	switch spec.Uses {
+	case 0:
+		hosts = "any number of hosts"
+	case 1:
+		hosts = "one host"
+	}
+	text := fmt.Sprintf("Token %s admits %s until %s.\n", token.ID, hosts, spec.ExpiresAt.Format(time.RFC3339))
+	if pin := machine.Status.Identity; pin != nil {
+		text += fmt.Sprintf("Machine %s is already pinned to the key %s, and no token admits another.\n", machine.Name, pin.KeyHash)
+	}
+	if spec.AllowKeyFile || machine.Spec.Identity != nil && machine.Spec.Identity.AllowKeyFile {
+		text += "On a host without a TPM, add --no-tpm.\n"
+	}
+	return text + "Run this on the host, as root:\n"
+}
+
+func (c *cluster) caHash(ctx context.Context) (enroll.Hash, error) {
+	data, err := c.configMap(ctx, clusterconfig.Namespace, clusterconfig.CAName)
+	if err != nil {
+		return "", err
+	}
+	if data == nil {
+		return "", errors.New("no token was made: the join command needs the hash of the controller's CA, which the controller " +
+			"makes when it first runs\nStart berth-controller (`kubectl berth install` shows how), then try again")
+	}
+	if block, _ := pem.Decode([]byte(data[clusterconfig.CAKey])); block != nil {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return enroll.HashKey(cert.RawSubjectPublicKeyInfo), nil
+		}
+	}
+	return "", fmt.Errorf("no token was made: ConfigMap %s/%s has no certificate under %s\n"+
+		"Restart berth-controller, which publishes it again", clusterconfig.Namespace, clusterconfig.CAName, clusterconfig.CAKey)
+}
+
+func (c *cluster) machine(ctx context.Context, name string) (m v1alpha3.Machine, err error) {
+	o, err := c.dynamic.Resource(v1alpha3.GroupVersion.WithResource("machines")).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return m, fmt.Errorf("--machine: there is no Machine %s; apply it first, or leave the flag out "+
+			"for a token that creates Machines", name)
+	}
+	if err != nil {
+		return m, fmt.Errorf("read Machine %s: %w", name, err)
+	}
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &m)
+	return m, err
+}
