@@ -1,0 +1,105 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/image/layer"
+)
+
+var errLocked = errors.New("locked")
+
+func published(dir string) bool {
+	_, err := os.Stat(layer.Tree(dir))
+	return err == nil
+}
+
+// publish makes sure that dir exists, whole and durable. Of all who ask at once, one runs fill.
+func (s *Store) publish(ctx context.Context, dir string, fill func(work string) error) error {
+	return s.withWorkDir(ctx, filepath.Base(dir), func(work string) error {
+		if published(dir) {
+			// Whoever renamed it may have been killed before this step.
+			return durable.SyncDir(filepath.Dir(dir))
+		}
+		// There is something to remove only if a person deleted the tree and left the rest.
+		if err := os.RemoveAll(dir); err != nil {
+			return err
+		}
+		if err := os.Mkdir(work, 0o700); err != nil {
+			return err
+		}
+		if err := fill(work); err != nil {
+			return err
+		}
+		if err := durable.SyncTree(work); err != nil {
+			return err
+		}
+		return durable.Rename(work, dir)
+	})
+}
+
+// withWorkDir waits for the lock on key, and gives do a free path that is removed afterwards.
+func (s *Store) withWorkDir(ctx context.Context, key string, do func(work string) error) error {
+	for {
+		err := s.tryWorkDir(key, do)
+		if !errors.Is(err, errLocked) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for another pull: %w", context.Cause(ctx))
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+func (s *Store) tryWorkDir(key string, do func(work string) error) error {
+	// Each key locks one byte of a single empty file, so there are no lock files to collect. The kernel lets go when
+	// the holder dies.
+	offset, err := strconv.ParseInt(key[:15], 16, 64)
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(s.path("lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	err = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1})
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return errLocked
+	}
+	if err != nil {
+		return fmt.Errorf("lock %s: %w", f.Name(), err)
+	}
+	work := s.path(workDir, key)
+	if err := os.RemoveAll(work); err != nil {
+		return err
+	}
+	return errors.Join(do(work), os.RemoveAll(work))
+}
+
+// sweep removes what dead pulls left, which is all work whose lock is free.
+func (s *Store) sweep() error {
+	leftovers, err := os.ReadDir(s.path(workDir))
+	if err != nil {
+		return err
+	}
+	for _, l := range leftovers {
+		if !isKey(l.Name()) {
+			continue
+		}
+		if err := s.tryWorkDir(l.Name(), func(string) error { return nil }); err != nil && !errors.Is(err, errLocked) {
+			return err
+		}
+	}
+	return nil
+}
