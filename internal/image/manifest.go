@@ -64,11 +64,11 @@ func (r *repository) resolve(ctx context.Context, ref name.Reference) (Image, []
 		return Image{}, nil, fmt.Errorf("configuration %s: %w", m.Config.Digest, err)
 	}
 	if c.OS != "linux" || c.Architecture != runtime.GOARCH {
-		return Image{}, nil, wrongPlatform(fmt.Sprintf("%q", c.OS+"/"+c.Architecture))
+		return Image{}, nil, wrongPlatform(c.OS+"/"+c.Architecture)
 	}
 	if len(c.RootFS.DiffIDs) != len(m.Layers) {
-		return Image{}, nil, fmt.Errorf("%w: its manifest lists %d layers and its configuration %d; build the image again",
-			ErrCorrupt, len(m.Layers), len(c.RootFS.DiffIDs))
+		return Image{}, nil, badlyBuilt(fmt.Errorf("its manifest lists %d layers and its configuration %d",
+			len(m.Layers), len(c.RootFS.DiffIDs)))
 	}
 	img := Image{Ref: ref.Name(), Digest: digest}
 	var blobs []blob
@@ -122,11 +122,11 @@ func choosePlatform(entries []v1.Descriptor) (v1.Descriptor, error) {
 	case unnamed != nil:
 		return *unnamed, nil
 	}
-	return v1.Descriptor{}, wrongPlatform(fmt.Sprintf("%q", others))
+	return v1.Descriptor{}, wrongPlatform(strings.Join(others, ", "))
 }
 
 func wrongPlatform(has string) error {
-	return fmt.Errorf("%w: the image is for %s; this host needs one for linux/%s", ErrPlatform, has, runtime.GOARCH)
+	return fmt.Errorf("%w: the image is for %.200q; this host needs one for linux/%s", ErrPlatform, has, runtime.GOARCH)
 }
 
 // readDocument fetches JSON by tag or digest, and returns it with its digest.

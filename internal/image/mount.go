@@ -10,6 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// readOnly is for looking at an image, which must not give the host's users its setuid programs and devices.
+const readOnly = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV
+
 // MountOverlay mounts lowers, topmost first, at target. The mount is read-only if upper is empty. Otherwise upper and
 // work are existing folders on one file system, and the root of the mount has upper's owner and mode.
 func MountOverlay(target string, lowers []string, upper, work string) error {
@@ -26,7 +29,7 @@ func mountOverlay(target string, lowers []string, upper, work string) error {
 	var flags uintptr
 	var dirs []string
 	if upper == "" {
-		flags = unix.MS_RDONLY
+		flags = readOnly
 	} else {
 		dirs = []string{upper, work}
 	}
@@ -83,7 +86,7 @@ func bindReadOnly(dir, target string) error {
 	if err := unix.Mount(dir, target, "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
-	if err := unix.Mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""); err != nil {
+	if err := unix.Mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|readOnly, ""); err != nil {
 		return errors.Join(err, unix.Unmount(target, unix.MNT_DETACH))
 	}
 	return nil

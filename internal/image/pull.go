@@ -67,7 +67,7 @@ func (s *Store) pull(ctx context.Context, ref name.Reference, o PullOptions) (Im
 	}
 	err = s.publish(ctx, s.joinDir(img), func(work string) error { return layer.Join(ctx, work, dirs) })
 	if errors.Is(err, layer.ErrInvalid) {
-		return Image{}, fmt.Errorf("%w: %w; build the image again", ErrCorrupt, err)
+		return Image{}, badlyBuilt(err)
 	}
 	if err != nil {
 		return Image{}, err

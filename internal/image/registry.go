@@ -59,7 +59,7 @@ func connect(ctx context.Context, repo name.Repository, w *wire, credentials []C
 	if first := new(url.Error); !plain && !errors.As(err, new(*transport.Error)) && errors.As(err, &first) {
 		err = first
 	}
-	if !plain && errors.As(err, new(tls.RecordHeaderError)) {
+	if !plain && errors.Is(err, http.ErrSchemeMismatch) {
 		return nil, fmt.Errorf("%s does not answer in TLS; give it a certificate, or list it as a plain HTTP registry", registry)
 	}
 	return nil, r.explain(err)

@@ -64,9 +64,15 @@ func (r *repository) unpack(ctx context.Context, b blob, dir string, count func(
 		return fmt.Errorf("its zstd window is over the limit of %d MiB; compress it with a smaller one", maxZstdWindow>>20)
 	case errors.As(err, &errno), ctx.Err() != nil:
 		return err
+	case errors.Is(err, layer.ErrInvalid):
+		return badlyBuilt(err)
 	default:
-		return fmt.Errorf("%w: not a usable plain, gzip or zstd tar archive: %w; build the image again", ErrCorrupt, err)
+		return badlyBuilt(fmt.Errorf("not a usable plain, gzip or zstd tar archive: %w", err))
 	}
+}
+
+func badlyBuilt(cause error) error {
+	return fmt.Errorf("%w: %w; build the image again", ErrCorrupt, cause)
 }
 
 // decompress goes by the first bytes, since tools often get the media type wrong.

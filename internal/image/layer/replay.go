@@ -2,6 +2,7 @@ package layer
 
 import (
 	"archive/tar"
+	"fmt"
 	"path"
 	"time"
 
@@ -70,7 +71,7 @@ func (r *replay) apply(e *entry) error {
 		delete(parent.children, base)
 		target := r.linkTarget(e.Link)
 		if target == nil || target.isFolder() {
-			return e.invalid("is a hard link to " + e.Link + ", which is not a file in this layer or a lower one")
+			return e.invalid(fmt.Sprintf("is a hard link to %q, which is not a file in this layer or a lower one", e.Link))
 		}
 		n = &node{inode: target.inode}
 	default:

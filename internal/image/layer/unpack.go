@@ -32,7 +32,7 @@ func Unpack(ctx context.Context, dir string, r io.Reader) error {
 			return false, nil
 		}
 		if len(entries) == maxEntries {
-			return false, fmt.Errorf("it has more than %d entries, which is the limit", maxEntries)
+			return false, fmt.Errorf("%w: the limit is %d entries in a layer", ErrInvalid, maxEntries)
 		}
 		e, err := newEntry(h)
 		if err != nil {

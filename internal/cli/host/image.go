@@ -1,0 +1,174 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/berth-project/berth/internal/cli/output"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/image"
+)
+
+func imageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "image",
+		Short: "Pull and inspect node images",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(imagePullCommand(), imageMountCommand())
+	return cmd
+}
+
+func imagePullCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "pull REF",
+		Short:   "Fetch, verify and unpack an image into this host's store",
+		Example: "  berth image pull registry.example.com/berth/node:v1.34.3",
+		Args:    cobra.ExactArgs(1),
+	}
+	source, format := addImageFlags(cmd), output.Flag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		store, err := source.open()
+		if err != nil {
+			return err
+		}
+		img, err := source.pull(cmd, store, args[0])
+		if err != nil {
+			return err
+		}
+		return output.Print(cmd.OutOrStdout(), *format, img, func(w io.Writer, img image.Image) {
+			fmt.Fprintf(w, "Pulled %s (%s)\n", img.Ref, img.Digest)
+		})
+	}
+	return cmd
+}
+
+type imageMountReport struct {
+	image.Image
+	Dir string `json:"dir"`
+}
+
+func imageMountCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "mount REF DIR",
+		Short: "Mount an image's root, read-only",
+		Long: "Mount an image's root, read-only, as a slot sees it. An image that was pulled before needs no registry;\n" +
+			"any other is pulled first. DIR is made if it is missing, and must be empty. Undo with umount DIR.",
+		Example: "  berth image mount registry.example.com/berth/node:v1.34.3 /mnt/node",
+		Args:    cobra.ExactArgs(2),
+	}
+	source, format := addImageFlags(cmd), output.Flag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ref, dir := args[0], args[1]
+		if err := checkImageMountPoint(dir); err != nil {
+			return err
+		}
+		store, err := source.open()
+		if err != nil {
+			return err
+		}
+		img, err := store.Lookup(ref)
+		if errors.Is(err, image.ErrNotFound) {
+			img, err = source.pull(cmd, store, ref)
+		}
+		if err != nil {
+			return err
+		}
+		lowers, err := store.Dirs(img)
+		if err != nil {
+			return err
+		}
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		if err := image.MountOverlay(dir, lowers, "", ""); err != nil {
+			return err
+		}
+		return output.Print(cmd.OutOrStdout(), *format, imageMountReport{img, dir}, func(w io.Writer, r imageMountReport) {
+			fmt.Fprintf(w, "Mounted %s (%s) at %s, read-only\n", r.Ref, r.Digest, r.Dir)
+		})
+	}
+	return cmd
+}
+
+// checkImageMountPoint keeps a slip of the hand from hiding a folder that the host needs.
+func checkImageMountPoint(dir string) error {
+	files, err := os.ReadDir(dir)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return nil
+	case err != nil:
+		return fmt.Errorf("cannot mount there: %w", err)
+	case len(files) == 0:
+		return nil
+	}
+	if mounted, _ := mountinfo.Mounted(dir); mounted {
+		return fmt.Errorf("something is already mounted at %s; unmount it, or name an empty folder", dir)
+	}
+	return fmt.Errorf("%s is not empty, and a mount would hide its files; name an empty folder", dir)
+}
+
+// imageSource holds the flags that both image commands take.
+type imageSource struct {
+	stateDir  string
+	plainHTTP []string
+}
+
+func addImageFlags(cmd *cobra.Command) *imageSource {
+	s := new(imageSource)
+	cmd.Flags().StringVar(&s.stateDir, "state-dir", string(hostpath.DefaultState), "the `folder` that holds Berth's state")
+	cmd.Flags().StringSliceVar(&s.plainHTTP, "plain-http", nil, "a registry, as `HOST` or HOST:PORT, that needs no TLS (repeatable)")
+	return s
+}
+
+func (s *imageSource) open() (*image.Store, error) {
+	if s.stateDir == "" {
+		return nil, errors.New("--state-dir is empty; name a folder, or leave the flag out")
+	}
+	return image.Open(hostpath.State(s.stateDir).Store())
+}
+
+func (s *imageSource) pull(cmd *cobra.Command, store *image.Store, ref string) (image.Image, error) {
+	progress := imageProgress{w: cmd.ErrOrStderr()}
+	if f, ok := progress.w.(*os.File); ok {
+		progress.terminal = term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+	}
+	defer progress.clear()
+	return store.Pull(cmd.Context(), ref, image.PullOptions{PlainHTTP: s.plainHTTP, Progress: progress.show})
+}
+
+// imageProgress redraws one line on a terminal. Elsewhere it prints a line every few seconds.
+type imageProgress struct {
+	w        io.Writer
+	terminal bool
+	printed  time.Time
+}
+
+func (p *imageProgress) show(now image.Progress) {
+	p.clear()
+	if now.Pause > 0 {
+		fmt.Fprintf(p.w, "The registry is busy or rate limiting this host; waiting %s\n", now.Pause.Round(100*time.Millisecond))
+		return
+	}
+	line := fmt.Sprintf("Fetched %.1f of %.1f MB (%d%%)", float64(now.Done)/1e6, float64(now.Total)/1e6, 100*now.Done/max(now.Total, 1))
+	if p.terminal {
+		fmt.Fprint(p.w, line)
+	} else if now.Done == now.Total || time.Since(p.printed) >= 5*time.Second {
+		p.printed = time.Now()
+		fmt.Fprintln(p.w, line)
+	}
+}
+
+func (p *imageProgress) clear() {
+	if p.terminal {
+		fmt.Fprint(p.w, "\r\x1b[K")
+	}
+}
