@@ -64,7 +64,7 @@ func (r *repository) resolve(ctx context.Context, ref name.Reference) (Image, []
 		return Image{}, nil, fmt.Errorf("configuration %s: %w", m.Config.Digest, err)
 	}
 	if c.OS != "linux" || c.Architecture != runtime.GOARCH {
-		return Image{}, nil, wrongPlatform(c.OS+"/"+c.Architecture)
+		return Image{}, nil, wrongPlatform(c.OS + "/" + c.Architecture)
 	}
 	if len(c.RootFS.DiffIDs) != len(m.Layers) {
 		return Image{}, nil, badlyBuilt(fmt.Errorf("its manifest lists %d layers and its configuration %d",
