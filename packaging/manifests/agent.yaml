@@ -1,0 +1,43 @@
+# One role serves all agents. The policy berth-agent narrows its writes to each agent's own objects.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-agent
+rules:
+  - apiGroups: [unbounded-cloud.io]
+    resources: [machines, machineoperations, machineconfigurations, machineconfigurationversions, sites]
+    verbs: [get, list, watch]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [machines/status, machineoperations/status]
+    verbs: [patch]
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [create, get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-agent}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:berth-machines"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-agent
+  namespace: berth-system
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-config]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-agent
+  namespace: berth-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:berth-machines"}

@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-system
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-machines

@@ -1,0 +1,126 @@
+# The controller compares these objects with the cluster's before it issues a token, so defaults are spelled out.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [unbounded-cloud.io, certificates.k8s.io]
+        apiVersions: ["*"]
+        resources: ["*/*"]
+        operations: ["*"]
+        scope: "*"
+  matchConditions:
+    # The probe is a dry run by which the controller sees that the API server enforces this policy.
+    - name: agent-or-probe
+      expression: >-
+        'system:serviceaccounts:berth-machines' in request.userInfo.?groups.orValue([]) ||
+        (request.?dryRun.orValue(false) && request.?name.orValue('') == 'berth-policy-probe')
+  variables:
+    - name: self
+      expression: request.userInfo.username.replace('system:serviceaccount:berth-machines:', '')
+    - name: write
+      expression: request.operation + ' ' + request.resource.resource + '/' + request.?subResource.orValue('')
+    - name: machine
+      expression: variables.write == 'UPDATE machines/status'
+    - name: operation
+      expression: variables.write == 'UPDATE machineoperations/status'
+    - name: csr
+      expression: variables.write == 'CREATE certificatesigningrequests/'
+    - name: before
+      expression: "has(dyn(oldObject).status) ? dyn(oldObject).status : dyn({})"
+    - name: after
+      expression: "has(dyn(object).status) ? dyn(object).status : dyn({})"
+    - name: fields
+      expression: "['agent', 'configuration', 'observedProvisioningFormat', 'conditions']"
+    - name: conditions
+      expression: "['AgentBootstrapped', 'NodeHealthy', 'NodeUpdated', 'RepavePending']"
+    - name: othersBefore
+      expression: variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
+    - name: othersAfter
+      expression: variables.after.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
+  validations:
+    - expression: variables.machine || variables.operation || variables.csr
+      reason: Forbidden
+      message: an agent may write only Machine status, operation status and certificate requests
+    # A Machine without a pin has no agent: the writer's token is left from an earlier Machine of the same name.
+    - expression: "!variables.machine || (request.name == variables.self && has(variables.before.identity))"
+      reason: Forbidden
+      message: an agent may write only the status of its own Machine
+    # Walking the keys, not naming them, also protects the fields that later versions add.
+    - expression: >-
+        !variables.machine || (
+        variables.after.all(k, k in variables.fields || (k in variables.before && variables.before[k] == variables.after[k])) &&
+        variables.before.all(k, k in variables.fields || k in variables.after))
+      reason: Forbidden
+      message: an agent may change only agent, configuration, observedProvisioningFormat and its conditions in a Machine's status
+    - expression: >-
+        !variables.machine || (size(variables.othersAfter) == size(variables.othersBefore) &&
+        variables.othersBefore.all(c, c in variables.othersAfter))
+      reason: Forbidden
+      message: an agent may change only the conditions AgentBootstrapped, NodeHealthy, NodeUpdated and RepavePending
+    # Under the controller's name an agent could rearrange who owns a field, and under ever new names bloat the object.
+    - expression: >-
+        !(variables.machine || variables.operation) || (
+        !dyn(request.options).?fieldManager.orValue('').startsWith('berth-controller') &&
+        (size(dyn(object).metadata.?managedFields.orValue([])) <= 32 ||
+        dyn(request.options).?fieldManager.orValue('') == 'berth-agent'))
+      reason: Forbidden
+      message: an agent must write as the field manager berth-agent
+    - expression: >-
+        !variables.operation || (dyn(oldObject).spec.?machineRef.orValue('') == variables.self &&
+        dyn(oldObject).spec.operationKind in ['NodeReboot', 'HostSoftReboot', 'AgentUpgrade', 'AgentReset', 'NodeRepave'])
+      reason: Forbidden
+      message: an agent may write only the status of its own Machine's in-host operations
+    - expression: "!variables.csr || dyn(object).spec.signerName == 'kubernetes.io/kube-apiserver-client-kubelet'"
+      reason: Forbidden
+      message: an agent may request only a kubelet's client certificate
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-agent
+spec:
+  policyName: berth-agent
+  validationActions: [Deny]
+---
+# A kubelet may annotate its Node. By forging the controller's notes there, a host could have it remove any label or taint.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [CREATE, UPDATE]
+        scope: "*"
+  matchConditions:
+    - name: kubelet
+      expression: request.userInfo.username.startsWith('system:node:')
+  validations:
+    - expression: >-
+        ['key-hash', 'applied-labels', 'applied-taints'].map(name, 'berth.unbounded-cloud.io/' + name).all(key,
+        object.metadata.?annotations[?key].orValue('') ==
+        (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))
+      reason: Forbidden
+      message: a kubelet may not change the annotations that berth-controller keeps on its Node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-node
+spec:
+  policyName: berth-node
+  validationActions: [Deny]
