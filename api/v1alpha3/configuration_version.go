@@ -19,7 +19,7 @@ import (
 // +kubebuilder:printcolumn:name=Machines,type=integer,JSONPath=`.status.deployedMachines`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Image,type=string,priority=1,JSONPath=`.spec.template.agent.image`
-// +kubebuilder:validation:XValidation:rule="!oldSelf.?status.?deployed.orValue(false) || self.?spec == oldSelf.?spec",message="a deployed version is immutable; edit its MachineConfiguration instead",fieldPath=".spec"
+// +kubebuilder:validation:XValidation:rule="!oldSelf.?status.?deployed.orValue(false) || (has(self.spec) ? has(oldSelf.spec) && self.spec == oldSelf.spec : !has(oldSelf.spec))",message="a deployed version is immutable; edit its MachineConfiguration instead",fieldPath=".spec"
 // +kubebuilder:validation:XValidation:rule="!oldSelf.?status.?deployed.orValue(false) || self.?status.?deployed.orValue(false)",message="a deployed version stays deployed",fieldPath=".status.deployed"
 type MachineConfigurationVersion struct {
 	metav1.TypeMeta   `json:",inline"`

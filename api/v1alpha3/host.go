@@ -50,7 +50,7 @@ type AzureHostSpec struct {
 // ExternalHostSpec points to a host of another controller, by ID, by object or by both.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.machineRef) || has(self.providerID)",message="providerID or machineRef is required"
-// +kubebuilder:validation:XValidation:rule="self.?machineRef == oldSelf.?machineRef",message="machineRef is immutable"
+// +kubebuilder:validation:XValidation:rule="has(self.machineRef) ? has(oldSelf.machineRef) && self.machineRef == oldSelf.machineRef : !has(oldSelf.machineRef)",message="machineRef is immutable"
 type ExternalHostSpec struct {
 	// The name that the controller goes by. It cannot be changed.
 	// +kubebuilder:validation:MinLength=1

@@ -20,7 +20,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name=Key,type=string,priority=1,JSONPath=`.status.identity.keyType`
 // +kubebuilder:printcolumn:name=Agent,type=string,priority=1,JSONPath=`.status.agent.version`
 // +kubebuilder:printcolumn:name=Site,type=string,priority=1,JSONPath=`.metadata.labels.unbounded-cloud\.io/site`
-// +kubebuilder:validation:XValidation:rule="!oldSelf.?spec.?provider.hasValue() || self.?spec.?provider == oldSelf.?spec.?provider",message="provider is immutable once set",fieldPath=".spec.provider"
+// +kubebuilder:validation:XValidation:rule="!oldSelf.?spec.?provider.hasValue() || (self.?spec.?provider.hasValue() && self.spec.provider == oldSelf.spec.provider)",message="provider is immutable once set",fieldPath=".spec.provider"
 // +kubebuilder:validation:XValidation:rule="!oldSelf.?spec.?host.?netboot.hasValue() || self.?spec.?host.?netboot.hasValue()",message="netboot host ownership is immutable once set",fieldPath=".spec.host.netboot"
 // +kubebuilder:validation:XValidation:rule="!oldSelf.?spec.?host.?azure.hasValue() || self.?spec.?host.?azure.hasValue()",message="azure host ownership is immutable once set",fieldPath=".spec.host.azure"
 // +kubebuilder:validation:XValidation:rule="!oldSelf.?spec.?host.?external.hasValue() || self.?spec.?host.?external.hasValue()",message="external host ownership is immutable once set",fieldPath=".spec.host.external"

@@ -17,7 +17,7 @@ const (
 
 // PXESpec tells how to install an OS on bare metal.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.redfish) || self.?bootProtocol.orValue('PXE') != 'VirtualMedia'",message="VirtualMedia requires redfish"
+// +kubebuilder:validation:XValidation:rule="has(self.redfish) || !has(self.bootProtocol) || self.bootProtocol != 'VirtualMedia'",message="VirtualMedia requires redfish"
 type PXESpec struct {
 	// The OCI image that carries the disk, as /disk/disk.img.gz. Give it by digest for VirtualMedia.
 	Image string `json:"image"`

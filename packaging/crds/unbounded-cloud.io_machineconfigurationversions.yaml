@@ -263,7 +263,8 @@ spec:
         - fieldPath: .spec
           message: a deployed version is immutable; edit its MachineConfiguration
             instead
-          rule: '!oldSelf.?status.?deployed.orValue(false) || self.?spec == oldSelf.?spec'
+          rule: '!oldSelf.?status.?deployed.orValue(false) || (has(self.spec) ? has(oldSelf.spec)
+            && self.spec == oldSelf.spec : !has(oldSelf.spec))'
         - fieldPath: .status.deployed
           message: a deployed version stays deployed
           rule: '!oldSelf.?status.?deployed.orValue(false) || self.?status.?deployed.orValue(false)'

@@ -449,8 +449,8 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - message: VirtualMedia requires redfish
-                            rule: has(self.redfish) || self.?bootProtocol.orValue('PXE')
-                              != 'VirtualMedia'
+                            rule: has(self.redfish) || !has(self.bootProtocol) ||
+                              self.bootProtocol != 'VirtualMedia'
                         nodeName:
                           description: The Node that should appear in the end.
                           type: string

@@ -321,7 +321,8 @@ spec:
                     - message: providerID or machineRef is required
                       rule: has(self.machineRef) || has(self.providerID)
                     - message: machineRef is immutable
-                      rule: self.?machineRef == oldSelf.?machineRef
+                      rule: 'has(self.machineRef) ? has(oldSelf.machineRef) && self.machineRef
+                        == oldSelf.machineRef : !has(oldSelf.machineRef)'
                   image:
                     description: The OS image for HostReplace, in the owner's own
                       terms. Without it the host gets the image that it has.
@@ -484,7 +485,7 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: VirtualMedia requires redfish
-                      rule: has(self.redfish) || self.?bootProtocol.orValue('PXE')
+                      rule: has(self.redfish) || !has(self.bootProtocol) || self.bootProtocol
                         != 'VirtualMedia'
                   provisioningFormat:
                     description: What that image reads at first boot. Without it,
@@ -719,8 +720,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: VirtualMedia requires redfish
-                  rule: has(self.redfish) || self.?bootProtocol.orValue('PXE') !=
-                    'VirtualMedia'
+                  rule: has(self.redfish) || !has(self.bootProtocol) || self.bootProtocol
+                    != 'VirtualMedia'
               ssh:
                 description: How to log in to the host in order to install the agent.
                 properties:
@@ -973,7 +974,8 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.provider
           message: provider is immutable once set
-          rule: '!oldSelf.?spec.?provider.hasValue() || self.?spec.?provider == oldSelf.?spec.?provider'
+          rule: '!oldSelf.?spec.?provider.hasValue() || (self.?spec.?provider.hasValue()
+            && self.spec.provider == oldSelf.spec.provider)'
         - fieldPath: .spec.host.netboot
           message: netboot host ownership is immutable once set
           rule: '!oldSelf.?spec.?host.?netboot.hasValue() || self.?spec.?host.?netboot.hasValue()'
