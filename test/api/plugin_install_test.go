@@ -1,0 +1,168 @@
+package api_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/test/lab"
+)
+
+// TestInstallation takes one cluster through its life. Each step builds on the last.
+func TestInstallation(t *testing.T) {
+	c := lab.NewControlPlane(t)
+	for _, step := range []struct {
+		name string
+		run  func(*testing.T, *lab.ControlPlane)
+	}{
+		{"before", beforeInstall},
+		{"first", firstInstall},
+		{"settings", installKeepsSettings},
+		{"DNS", installFindsDNS},
+		{"controller kubeconfig", installWritesKubeconfig},
+		{"uninstall", uninstallLosesNothing},
+		{"again", firstInstall},
+	} {
+		if !t.Run(step.name, func(t *testing.T) { step.run(t, c) }) {
+			return
+		}
+	}
+}
+
+func beforeInstall(t *testing.T, c *lab.ControlPlane) {
+	pluginSays(t, c, []string{"token", "create"}, 1, "run `kubectl berth install` first")
+	pluginSays(t, c, []string{"token", "list"}, 1, "run `kubectl berth install` first")
+	pluginSays(t, c, []string{"install", "--node-image=registry.test/node"}, 1, "--endpoint: is required", "--api-server: is required")
+	pluginSays(t, c, []string{"uninstall"}, 0, "not installed")
+}
+
+func firstInstall(t *testing.T, c *lab.ControlPlane) {
+	install := append([]string{"install"}, requiredSettings...)
+	pluginSays(t, c, install, 0, "Found no DNS Service", "Assumed the cluster domain cluster.local", "kubectl berth token create")
+	c.Kubectl(t, "get", "mach,mc,mcv,mop,mocred,st")
+
+	// If neither applying the manifests nor installing again changes anything, then all three agree.
+	for _, format := range []string{"yaml", "json"} {
+		file := fileHolding(t, pluginSays(t, c, append([]string{"manifests", "-o", format}, requiredSettings...), 0).Stdout)
+		versions := func() string {
+			return c.Kubectl(t, "get", "-f", file, "-o", `jsonpath={range .items[*]}{.kind} {.metadata.generation} {.data} {.rules}{"\n"}{end}`)
+		}
+		before := versions()
+		c.Kubectl(t, "apply", "--server-side", "--field-manager=kubectl-berth", "-f", file)
+		pluginSays(t, c, install, 0)
+		if diff := cmp.Diff(before, versions()); diff != "" {
+			t.Errorf("the %s manifests, or a second install, changed objects:\n%s", format, diff)
+		}
+	}
+
+	pluginSays(t, c, []string{"token", "create"}, 1, "Start berth-controller")
+	if tokens := pluginReport[[]struct{}](t, c, "token", "list"); tokens == nil || len(tokens) > 0 {
+		t.Errorf("want an empty list of tokens, got %#v", tokens)
+	}
+}
+
+func storedSettings(t *testing.T, c *lab.ControlPlane) clusterconfig.Config {
+	t.Helper()
+	text := c.Kubectl(t, "-n", clusterconfig.Namespace, "get", "configmap", clusterconfig.ConfigMap, "-o", `jsonpath={.data.config\.yaml}`)
+	config, err := clusterconfig.Parse(map[string]string{clusterconfig.ConfigKey: text})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return config
+}
+
+func installKeepsSettings(t *testing.T, c *lab.ControlPlane) {
+	pluginSays(t, c, []string{"install", "--sandbox-image=registry.test/pause", "--pull-secret=logins",
+		"--plain-http-registry=a.test:5000", "--plain-http-registry=b.test", "--cluster-dns=10.9.0.10", "--cluster-domain=corp.test"},
+		0, "create secret docker-registry logins")
+	report := pluginReport[struct{ Settings clusterconfig.Config }](t, c, "install", "--node-image=registry.test/node:v2", "--pull-secret=")
+	want := clusterconfig.Config{
+		Endpoint: "https://berth.test:8443", APIServer: "https://k8s.test:6443", NodeImage: "registry.test/node:v2",
+		SandboxImage: "registry.test/pause", PlainHTTPRegistries: []string{"a.test:5000", "b.test"},
+		ClusterDNS: []string{"10.9.0.10"}, ClusterDomain: "corp.test",
+	}
+	if diff := cmp.Diff(want, storedSettings(t, c)) + cmp.Diff(want, report.Settings); diff != "" {
+		t.Errorf("stored or reported settings (-want +got):\n%s", diff)
+	}
+}
+
+func installFindsDNS(t *testing.T, c *lab.ControlPlane) {
+	inKubeSystem := func(args ...string) string { return c.Kubectl(t, append([]string{"-n", "kube-system"}, args...)...) }
+	service := func(name string) string {
+		inKubeSystem("create", "service", "clusterip", name, "--tcp=53")
+		inKubeSystem("label", "service", name, "k8s-app=kube-dns")
+		return inKubeSystem("get", "service", name, "-o", "jsonpath={.spec.clusterIP}")
+	}
+	finds := func(dns, domain string) {
+		t.Helper()
+		pluginSays(t, c, []string{"install", "--cluster-dns=", "--cluster-domain="}, 0, dns, domain)
+		if got := storedSettings(t, c); strings.Join(got.ClusterDNS, ",") != dns || got.ClusterDomain != domain {
+			t.Errorf("found %v and %s, want %s and %s", got.ClusterDNS, got.ClusterDomain, dns, domain)
+		}
+	}
+	inKubeSystem("create", "configmap", "coredns", "--from-literal=Corefile=.:53 {\n  # kubernetes old.test\n"+
+		"  kubernetes in-addr.arpa core.test. ip6.arpa {\n    pods insecure\n  }\n}\n")
+	finds("", "core.test")
+	inKubeSystem("create", "configmap", "kubelet-config", "--from-literal=kubelet={clusterDomain: kubeadm.test, clusterDNS: [10.8.0.10]}")
+	finds("10.8.0.10", "kubeadm.test")
+	finds(service("a-labelled-one"), "kubeadm.test")
+	finds(service("kube-dns"), "kubeadm.test")
+	inKubeSystem("delete", "configmap/coredns", "configmap/kubelet-config", "service/a-labelled-one", "service/kube-dns")
+}
+
+func installWritesKubeconfig(t *testing.T, c *lab.ControlPlane) {
+	path := filepath.Join(t.TempDir(), "the controller's")
+	for range 2 {
+		pluginSays(t, c, []string{"install", "--controller-kubeconfig", path}, 0, `the controller'\''s' --listen :8443`)
+		if info, err := os.Stat(path); err != nil || info.Mode() != 0o600 {
+			t.Fatalf("want a file with mode 0600, got %v, %v", info, err)
+		}
+	}
+	user := c.Kubectl(t, "--kubeconfig", path, "auth", "whoami", "-o", "jsonpath={.status.userInfo.username}")
+	if user != "system:serviceaccount:berth-system:berth-controller" {
+		t.Errorf("the kubeconfig acts as %q", user)
+	}
+	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
+		t.Errorf("want the kubeconfig alone in its folder, got %v", entries)
+	}
+}
+
+func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {
+	const header = "---\napiVersion: unbounded-cloud.io/v1alpha3\n"
+	objects := header + "kind: MachineConfiguration\nmetadata: {name: shops}\n"
+	for name := range strings.FieldsSeq("a b c d e f g") {
+		objects += header + "kind: Machine\nmetadata: {name: " + name + "}\n"
+	}
+	c.Apply(t, objects)
+	c.Kubectl(t, "-n", clusterconfig.Namespace, "create", "secret", "generic", "logins")
+
+	pluginSays(t, c, []string{"uninstall"}, 1, "Machines exist: a, b, c, d, e and 2 more")
+	pluginSays(t, c, []string{"uninstall", "--force"}, 1, "Machines exist")
+	c.Kubectl(t, "delete", "machines", "--all")
+	pluginSays(t, c, []string{"uninstall"}, 1, "lost:\n  machineconfigurations: shops\n  Secret berth-system/logins\nSave")
+
+	// A finalizer holds up the first try, as any interruption might.
+	finalizers := func(list string) {
+		c.Kubectl(t, "patch", "mc", "shops", "--type=merge", "-p", `{"metadata": {"finalizers": `+list+`}}`)
+	}
+	finalizers(`["example.com/hold"]`)
+	pluginSays(t, c, []string{"uninstall", "--force", "--timeout=1s"}, 1, "is still being deleted")
+	pluginSays(t, c, append([]string{"install"}, requiredSettings...), 1, "is still being deleted")
+	finalizers(`null`)
+	pluginSays(t, c, []string{"uninstall", "--force"}, 0)
+
+	left := strings.Fields(c.Kubectl(t, "get", "-A", "-o", "name",
+		"crd,namespace,clusterrole,clusterrolebinding,role,rolebinding,validatingadmissionpolicy,validatingadmissionpolicybinding"))
+	left = slices.DeleteFunc(left, func(name string) bool {
+		return !strings.Contains(name, "berth") && !strings.Contains(name, "unbounded-cloud")
+	})
+	if len(left) > 0 {
+		t.Errorf("uninstall left %v", left)
+	}
+	pluginSays(t, c, []string{"uninstall"}, 0, "not installed")
+}
