@@ -1,0 +1,51 @@
+// Command berth-controller vouches for hosts and keeps the books on Machines.
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/berth-project/berth/internal/controller"
+	"github.com/berth-project/berth/internal/version"
+)
+
+func main() {
+	ctrl.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil)))
+	klog.SetLogger(ctrl.Log)
+	if err := command().ExecuteContext(ctrl.SetupSignalHandler()); err != nil {
+		os.Exit(1)
+	}
+}
+
+func command() *cobra.Command {
+	var listen controller.Listen
+	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
+	cmd := &cobra.Command{
+		Use:          "berth-controller",
+		Short:        "Enrol hosts, approve their kubelets' certificates and report on Machines",
+		Version:      version.Get().String(),
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
+			if err != nil {
+				return fmt.Errorf("%w; pass --kubeconfig the file from `kubectl berth install --controller-kubeconfig`", err)
+			}
+			ctrl.Log.Info("starting berth-controller", "version", version.Version, "apiServer", cluster.Host)
+			return controller.Run(cmd.Context(), cluster, listen)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig `file` (default: as kubectl, then the pod's own account)")
+	flags.StringVar(&listen.Enrolment, "listen", ":8443", "`address` on which hosts enrol, over TLS")
+	flags.StringVar(&listen.Health, "health-listen", ":8081", "`address` of /healthz and /readyz")
+	flags.StringVar(&listen.Metrics, "metrics-listen", "", "`address` of /metrics (default: none)")
+	return cmd
+}

@@ -1,0 +1,164 @@
+// Package authority keeps Berth's CA: it makes it once, publishes its certificate, and loads it on every replica.
+package authority
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/ca"
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// consent, set to "true" on the CA's ConfigMap, allows one replacement of a CA that hosts depend on.
+const consent = fleet.AnnotationPrefix + "replace-ca"
+
+var errInUse = errors.New("the Secret berth-system/berth-ca is missing or holds another CA than the one that hosts trust; " +
+	"restore it from a backup, or give up that trust with `kubectl -n berth-system annotate configmap berth-ca " +
+	consent + "=true` (create the ConfigMap if it is gone) and join every host again")
+
+// Keeper holds the CA of this replica.
+type Keeper struct {
+	client client.Client
+	live   client.Reader
+
+	mu      sync.Mutex
+	current *ca.CA
+	problem error
+}
+
+// Add runs a Keeper on every replica.
+func Add(mgr ctrl.Manager) (*Keeper, error) {
+	k := &Keeper{client: mgr.GetClient(), live: mgr.GetAPIReader(), problem: errors.New("the CA is not loaded yet")}
+	atStart := source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+		q.Add(ctrl.Request{NamespacedName: fleet.SystemObject(clusterconfig.CAName)})
+		return nil
+	})
+	return k, ctrl.NewControllerManagedBy(mgr).Named("authority").
+		For(&corev1.Secret{}).
+		Watches(&corev1.ConfigMap{}, &handler.EnqueueRequestForObject{}).
+		WithEventFilter(predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetName() == clusterconfig.CAName })).
+		WatchesRawSource(atStart).
+		WithOptions(controller.Options{
+			NeedLeaderElection: new(false),
+			RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](50*time.Millisecond, 15*time.Second),
+		}).
+		Complete(k)
+}
+
+// Current returns the CA, or why there is none. Once loaded, a CA stays in use until a proper successor is.
+func (k *Keeper) Current() (*ca.CA, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.current == nil {
+		return nil, k.problem
+	}
+	return k.current, nil
+}
+
+// Reconcile loads the CA, making and publishing it where that is safe.
+func (k *Keeper) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	loaded, err := k.ensure(ctx, req.NamespacedName)
+	if apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) {
+		return ctrl.Result{}, nil // Another replica was first, and its write brings us back.
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.problem = err; err != nil {
+		return ctrl.Result{}, err
+	}
+	if k.current == nil || k.current.Hash() != loaded.Hash() {
+		ctrl.LoggerFrom(ctx).Info("loaded the CA", "caHash", loaded.Hash())
+	}
+	k.current = loaded
+	return ctrl.Result{}, nil
+}
+
+func (k *Keeper) ensure(ctx context.Context, key client.ObjectKey) (*ca.CA, error) {
+	named := metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}
+	published, secret := &corev1.ConfigMap{ObjectMeta: named}, &corev1.Secret{ObjectMeta: named}
+	if err := k.live.Get(ctx, key, published); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	err := k.live.Get(ctx, key, secret)
+	if apierrors.IsNotFound(err) {
+		err = k.create(ctx, secret, published)
+	}
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := ca.Load(secret.Data)
+	if err != nil {
+		return nil, fmt.Errorf("the Secret %s is damaged (%w); restore it from a backup", key, err)
+	}
+	return loaded, k.publish(ctx, loaded, published)
+}
+
+func (k *Keeper) create(ctx context.Context, secret *corev1.Secret, published *corev1.ConfigMap) (err error) {
+	if err := k.mayReplace(ctx, published); err != nil {
+		return err
+	}
+	if secret.Data, err = ca.Generate(time.Now()); err != nil {
+		return err
+	}
+	secret.Immutable = new(true)
+	return k.client.Create(ctx, secret)
+}
+
+func (k *Keeper) publish(ctx context.Context, loaded *ca.CA, cm *corev1.ConfigMap) error {
+	before := strings.TrimSpace(cm.Data[clusterconfig.CAKey])
+	if before == strings.TrimSpace(loaded.PEM()) {
+		return nil
+	}
+	if before != "" {
+		if err := k.mayReplace(ctx, cm); err != nil {
+			return err
+		}
+	}
+	cm.Data = map[string]string{clusterconfig.CAKey: loaded.PEM()}
+	delete(cm.Annotations, consent)
+	if cm.ResourceVersion == "" {
+		return k.client.Create(ctx, cm)
+	}
+	return k.client.Update(ctx, cm)
+}
+
+// mayReplace fails if a host may trust an earlier CA. Machines that were applied along with Berth itself, before any
+// CA was published, do not count.
+func (k *Keeper) mayReplace(ctx context.Context, published *corev1.ConfigMap) error {
+	if published.Annotations[consent] == "true" {
+		return nil
+	}
+	var machines v1alpha3.MachineList
+	for {
+		if err := k.live.List(ctx, &machines, client.Limit(100), client.Continue(machines.Continue)); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(machines.Items, func(m v1alpha3.Machine) bool {
+			return published.Data[clusterconfig.CAKey] != "" || fleet.KeyHash(&m) != ""
+		}) {
+			return errInUse
+		}
+		if machines.Continue == "" {
+			return nil
+		}
+		machines = v1alpha3.MachineList{ListMeta: machines.ListMeta}
+	}
+}

@@ -1,0 +1,47 @@
+package controller
+
+import (
+	"maps"
+	"strings"
+
+	certv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// cacheOptions watches no more than the controller's roles allow, and keeps no more than it reads.
+func cacheOptions() cache.Options {
+	only := func(namespace string) cache.ByObject {
+		return cache.ByObject{Namespaces: map[string]cache.Config{namespace: {}}}
+	}
+	return cache.Options{
+		DefaultTransform: trim,
+		ByObject: map[client.Object]cache.ByObject{
+			&corev1.Secret{}:         only(clusterconfig.Namespace),
+			&corev1.ConfigMap{}:      only(clusterconfig.Namespace),
+			&corev1.ServiceAccount{}: only(clusterconfig.MachineNamespace),
+		},
+	}
+}
+
+func trim(object any) (any, error) {
+	if o, ok := object.(metav1.Object); ok {
+		o.SetManagedFields(nil)
+	}
+	switch o := object.(type) {
+	case *corev1.Node:
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, fleet.AnnotationPrefix) })
+		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints}
+		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses, Conditions: []corev1.NodeCondition{fleet.Readiness(o)}}
+	case *certv1.CertificateSigningRequest:
+		if len(o.Status.Conditions) > 0 {
+			o.Spec, o.Status.Certificate = certv1.CertificateSigningRequestSpec{}, nil
+		}
+	}
+	return object, nil
+}

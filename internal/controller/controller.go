@@ -1,0 +1,82 @@
+// Package controller assembles berth-controller from its concerns, each a package below this one.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/controller/account"
+	"github.com/berth-project/berth/internal/controller/authority"
+	"github.com/berth-project/berth/internal/controller/certificates"
+	"github.com/berth-project/berth/internal/controller/enrolment"
+	"github.com/berth-project/berth/internal/controller/nodelabels"
+	"github.com/berth-project/berth/internal/controller/phase"
+	"github.com/berth-project/berth/internal/controller/tokensweep"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// Listen holds the addresses to serve on. An empty Metrics serves none.
+type Listen struct{ Enrolment, Health, Metrics string }
+
+// Run runs one replica until ctx ends. Every replica enrols hosts; the leader does the rest.
+func Run(ctx context.Context, cluster *rest.Config, listen Listen) error {
+	mgr, err := newManager(cluster, listen)
+	if err == nil {
+		err = fleet.Index(ctx, mgr.GetFieldIndexer())
+	}
+	if meta.IsNoMatchError(err) {
+		return errors.New("this cluster does not serve Berth's kinds; run `kubectl berth install` first")
+	} else if err != nil {
+		return fmt.Errorf("connect to %s: %w", cluster.Host, err)
+	}
+	keeper, err := authority.Add(mgr)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		enrolment.Add(mgr, listen.Enrolment, keeper.Current),
+		account.Add(mgr),
+		certificates.Add(mgr),
+		nodelabels.Add(mgr),
+		phase.Add(mgr),
+		tokensweep.Add(mgr),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+	); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func newManager(cluster *rest.Config, listen Listen) (ctrl.Manager, error) {
+	kinds := runtime.NewScheme()
+	if err := errors.Join(scheme.AddToScheme(kinds), v1alpha3.AddToScheme(kinds)); err != nil {
+		return nil, err
+	}
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS = -1 // Workers and enrolments are bounded in number, and the API server has its own fairness.
+	return ctrl.NewManager(cluster, ctrl.Options{
+		Scheme:                        kinds,
+		Cache:                         cacheOptions(),
+		Controller:                    config.Controller{MaxConcurrentReconciles: 4, ReconciliationTimeout: time.Minute},
+		HealthProbeBindAddress:        listen.Health,
+		Metrics:                       metrics.Options{BindAddress: cmp.Or(listen.Metrics, "0")},
+		LeaderElection:                true,
+		LeaderElectionID:              clusterconfig.ControllerAccount,
+		LeaderElectionNamespace:       clusterconfig.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+	})
+}

@@ -1,0 +1,201 @@
+package enrolment
+
+import (
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+
+	authnv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/jointoken"
+)
+
+// admission is a decision to let a host in. Making it changes nothing.
+type admission struct {
+	host    proven
+	machine *v1alpha3.Machine // without a UID if it is yet to be created
+	// by is empty if the key is pinned already.
+	by      v1alpha3.Admission
+	tokenID string
+}
+
+// untilSettled repeats a read, decision and write for as long as another writer gets in between.
+func untilSettled(try func() error) error {
+	backoff := wait.Backoff{Steps: 20, Duration: 5 * time.Millisecond, Factor: 1.3, Jitter: 1}
+	return retry.OnError(backoff, overtaken, try)
+}
+
+func overtaken(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+
+func (s *server) decide(ctx context.Context, a *attempt, host proven, req enroll.GrantRequest) (admission, error) {
+	m, err := s.machine(ctx, host.name)
+	if err != nil {
+		return admission{}, err
+	}
+	a.machine = m
+	adm := admission{host: host, machine: m}
+	switch standing, err := recognise(host, m); {
+	case err != nil:
+		return adm, err
+	case standing == pinned && !req.Bootstrap:
+		return adm, nil
+	case standing == listed:
+		adm.by = v1alpha3.AdmittedByListing
+	case standing == unknown:
+		if err := s.admitByToken(ctx, &adm, req.JoinToken); err != nil {
+			return adm, err
+		}
+	}
+	return adm, s.checkNames(ctx, host, adm.machine)
+}
+
+// machine returns nil if there is none of that name.
+func (s *server) machine(ctx context.Context, name string) (*v1alpha3.Machine, error) {
+	var m v1alpha3.Machine
+	if err := s.live.Get(ctx, client.ObjectKey{Name: name}, &m); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &m, nil
+}
+
+func (s *server) admitByToken(ctx context.Context, adm *admission, text string) error {
+	if text == "" {
+		return refuse(enroll.ReasonNotAdmitted, "no Machine %s knows this host's key, %s; join with a token from "+
+			"`kubectl berth token create`, or list a TPM's key in the Machine's spec.identity.ekHash", adm.host.name, adm.host.key())
+	}
+	text, err := enroll.NormalizeToken(text)
+	if err != nil {
+		return refuse(enroll.ReasonTokenInvalid, "%v", err)
+	}
+	if id, kubeadm := enroll.KubeadmTokenID(text); kubeadm {
+		adm.by, adm.tokenID = v1alpha3.AdmittedByBootstrapToken, id
+		if err := checkBootstrapToken(adm.host, adm.machine, id); err != nil {
+			return err
+		}
+		return s.reviewBootstrapToken(ctx, id, text)
+	}
+	token, _ := enroll.ParseToken(text)
+	record, err := s.tokens.find(ctx, token)
+	if err == nil {
+		err = checkJoinToken(adm.host, adm.machine, record, time.Now())
+	}
+	adm.by, adm.tokenID = v1alpha3.AdmittedByJoinToken, token.ID
+	if err == nil && adm.machine == nil {
+		adm.machine = newMachine(adm.host, record)
+	}
+	return err
+}
+
+func (s *server) reviewBootstrapToken(ctx context.Context, id, token string) error {
+	review := &authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token}}
+	if err := s.client.Create(ctx, review); err != nil {
+		return fmt.Errorf("review a kubeadm token: %w", err)
+	}
+	if !review.Status.Authenticated || review.Status.User.Username != "system:bootstrap:"+id {
+		return refuse(enroll.ReasonTokenInvalid, "the API server does not accept kubeadm token %s: it is mistyped, expired or "+
+			"deleted; check `kubeadm token list`", id)
+	}
+	return nil
+}
+
+// checkNames refuses a name that is someone else's.
+func (s *server) checkNames(ctx context.Context, host proven, m *v1alpha3.Machine) error {
+	if m.Name == "default" {
+		return refuse(enroll.ReasonNameTaken, "Kubernetes keeps the account name \"default\" for itself; join under another name")
+	}
+	if fleet.OwnsNode(m) {
+		return nil
+	}
+	name := m.NodeName()
+	if normal, err := enroll.NormalizeName(name); err != nil || normal != name {
+		return refuse(enroll.ReasonNotAdmitted, "spec.kubernetes.nodeRef.name of Machine %s, %q, cannot name a node; "+
+			"use at most 63 lower-case letters, digits, '-' and '.'", m.Name, name)
+	}
+	claimants, err := fleet.Claimants(ctx, s.client, name)
+	if err != nil {
+		return err
+	}
+	for _, other := range claimants {
+		if other.Name != m.Name {
+			return refuse(enroll.ReasonNameTaken, "the node name %s belongs to Machine %s; "+
+				"join under another name, or correct spec.kubernetes.nodeRef", name, other.Name)
+		}
+	}
+	var n corev1.Node
+	if err := s.live.Get(ctx, client.ObjectKey{Name: name}, &n); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if n.Annotations[fleet.KeyHashAnnotation] != string(host.key()) {
+		return refuse(enroll.ReasonNameTaken, "a Node named %s exists and is not this host's; "+
+			"join under another name or, if that node is gone for good, run `kubectl delete node %[1]s`", name)
+	}
+	return nil
+}
+
+// joining carries out an admission, and remembers what it holds until the outcome is known. Each step is safe to
+// repeat, and the pin comes last, so a join that stops anywhere finishes when the host asks again.
+type joining struct {
+	*server
+	host    proven
+	key     *reservation
+	claimed string // the ID of a join token
+}
+
+func (j *joining) commit(ctx context.Context, adm admission) (err error) {
+	if j.key == nil {
+		if j.key, err = j.reserve(ctx, j.host); err != nil {
+			return err
+		}
+	}
+	if adm.by == v1alpha3.AdmittedByJoinToken {
+		if err := j.tokens.claim(ctx, adm.tokenID, claimOf(j.host)); err != nil {
+			return err
+		}
+		j.claimed = adm.tokenID
+	}
+	if adm.machine.UID == "" {
+		if err := j.client.Create(ctx, adm.machine); apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+			return refuse(enroll.ReasonNotAdmitted, "the cluster does not accept the Machine of join token %s; "+
+				"correct the token or the rule: %v", adm.tokenID, err)
+		} else if err != nil {
+			return fmt.Errorf("create the Machine: %w", err)
+		}
+	}
+	pin := v1alpha3.MachineStatus{Identity: &v1alpha3.IdentityStatus{
+		KeyType: j.host.keyType, KeyHash: string(j.host.key()), AdmittedBy: adm.by, TokenID: adm.tokenID, PinnedAt: new(metav1.Now()),
+	}}
+	if j.host.keyType == v1alpha3.KeyTypeTPM {
+		pin.TPM = &v1alpha3.TPMStatus{EKPublicKey: string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: j.host.publicKey}))}
+	}
+	return fleet.ApplyStatus(ctx, j.client, adm.machine, "identity", pin)
+}
+
+// settle spends what the join holds, once the key is pinned to m. It also ends a join that an earlier request left
+// just after the pin, which is why it goes by the Machine.
+func (j *joining) settle(ctx context.Context, m *v1alpha3.Machine) error {
+	var err error
+	if pin := m.Status.Identity; pin.AdmittedBy == v1alpha3.AdmittedByJoinToken {
+		err = j.tokens.end(ctx, pin.TokenID, claimOf(j.host), (*jointoken.Record).Settle)
+	}
+	return errors.Join(err, j.key.keepFor(ctx, m))
+}
+
+// abandon gives back what the join holds after a refusal. After any other failure the pin may have been written.
+func (j *joining) abandon(ctx context.Context) error {
+	var err error
+	if j.claimed != "" {
+		err = j.tokens.end(ctx, j.claimed, claimOf(j.host), (*jointoken.Record).Release)
+	}
+	return errors.Join(err, j.key.release(ctx))
+}

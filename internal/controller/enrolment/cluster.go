@@ -1,0 +1,93 @@
+package enrolment
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// describeCluster returns the part of a grant that is the same for all hosts.
+func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) (g enroll.Grant, err error) {
+	settings, err := fleet.Settings(ctx, s.live)
+	if err != nil {
+		return g, err
+	}
+	g.Controller.URL = settings.Endpoint
+	g.APIServer = enroll.Endpoint{URL: settings.APIServer, CA: settings.APIServerCA}
+	if g.APIServer.CA == "" {
+		if g.APIServer.CA, err = s.entry(ctx, fleet.SystemObject("kube-root-ca.crt"), "ca.crt"); err != nil {
+			return g, fmt.Errorf("find the API server's CA, which `kubectl berth install --api-server-ca` can give: %w", err)
+		}
+	}
+	authentication := client.ObjectKey{Namespace: "kube-system", Name: "extension-apiserver-authentication"}
+	if g.ClientCA, err = s.entry(ctx, authentication, "client-ca-file"); err != nil {
+		return g, fmt.Errorf("find the cluster's client CA, which is the API server's --client-ca-file: %w", err)
+	}
+	if settings.PullSecret == "" {
+		return g, nil
+	}
+	var secret corev1.Secret
+	if err = s.live.Get(ctx, fleet.SystemObject(settings.PullSecret), &secret); err == nil {
+		g.PullCredentials, err = pullCredentials(secret.Data[corev1.DockerConfigJsonKey])
+	}
+	if err == nil {
+		return g, nil
+	}
+	no := refuse(enroll.ReasonUnavailable, "the pull secret %s cannot be used (%v); make it with `kubectl -n %s create secret docker-registry %[1]s`",
+		settings.PullSecret, err, clusterconfig.Namespace)
+	if !renewal {
+		return g, no
+	}
+	// A running host has its image, and must not lose its token over this.
+	s.report.note("renewing without pull credentials", "machine", a.name, "cause", no.Message)
+	s.report.warn(a, "PullSecretUnusable", no.Message)
+	return g, nil
+}
+
+func (s *server) entry(ctx context.Context, configMap client.ObjectKey, key string) (string, error) {
+	var cm corev1.ConfigMap
+	if err := s.live.Get(ctx, configMap, &cm); err != nil {
+		return "", err
+	}
+	if cm.Data[key] == "" {
+		return "", fmt.Errorf("ConfigMap %s has no %s", configMap, key)
+	}
+	return cm.Data[key], nil
+}
+
+// pullCredentials reads a Docker config. Its errors never quote it.
+func pullCredentials(config []byte) ([]enroll.PullCredential, error) {
+	var parsed struct {
+		Auths map[string]struct{ Username, Password, Auth string }
+	}
+	if json.Unmarshal(bytes.TrimPrefix(config, []byte("\ufeff")), &parsed) != nil || len(parsed.Auths) == 0 {
+		return nil, errors.New("it has no " + corev1.DockerConfigJsonKey + " with logins")
+	}
+	var credentials []enroll.PullCredential
+	for _, address := range slices.Sorted(maps.Keys(parsed.Auths)) {
+		login := parsed.Auths[address]
+		registry, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(address), "https://"), "http://"), "/")
+		if login.Auth != "" {
+			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(login.Auth, "=\r\n"))
+			var found bool
+			if login.Username, login.Password, found = strings.Cut(string(pair), ":"); err != nil || !found {
+				return nil, fmt.Errorf("the auth of %s is not USER:PASSWORD in base64", registry)
+			}
+		}
+		credentials = append(credentials, enroll.PullCredential{Registry: registry, Username: login.Username, Password: login.Password})
+	}
+	return credentials, nil
+}

@@ -1,0 +1,186 @@
+// Package enrolment is the controller's half of the protocol in package enroll: it challenges a host, admits the key
+// that the host proves, and grants it a token. Every replica serves it; all that they share is in the API server.
+package enrolment
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/berth-project/berth/internal/ca"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+type server struct {
+	// client reads from the cache, which may lag. Whatever decides trust is read from live.
+	client client.Client
+	live   client.Reader
+	ca     func() (*ca.CA, error)
+
+	sources  *buckets
+	working  *semaphore.Weighted
+	answered answered
+	policy   policyCheck
+	tokens   tokenStore
+	report   *reporter
+	wasReady atomic.Bool
+}
+
+// Add serves enrolment at an address, and ties the replica's readiness to it.
+func Add(mgr ctrl.Manager, address string, authority func() (*ca.CA, error)) error {
+	c, live := mgr.GetClient(), mgr.GetAPIReader()
+	s := &server{
+		client: c, live: live, ca: authority,
+		sources: newBuckets(sourceRate, sourceBurst), working: semaphore.NewWeighted(maxWorking),
+		policy: policyCheck{client: c, live: live}, tokens: tokenStore{client: c, live: live}, report: newReporter(mgr),
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	routes := http.NewServeMux()
+	routes.Handle("POST "+enroll.ChallengePath, route(s, s.challenge))
+	routes.Handle("POST "+enroll.GrantPath, route(s, s.grant))
+	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		reply(w, http.StatusNotFound, refuse(enroll.ReasonBadRequest, "this is berth-controller; give its URL, without a path, to `berth join`"))
+	})
+	httpServer := &http.Server{
+		Handler:           routes,
+		ReadHeaderTimeout: readTimeout, ReadTimeout: readTimeout, IdleTimeout: readTimeout,
+		WriteTimeout: readTimeout + 2*workTimeout, MaxHeaderBytes: maxHeader,
+		// Port scans and TCP health checks each fail a handshake, which is not worth a line.
+		ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(s.report.log), slog.LevelDebug),
+	}
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		return s.certificate(hello.Context())
+	}}
+	return errors.Join(
+		mgr.Add(afterCaches{&manager.Server{
+			Name: "enrolment", Server: httpServer, ShutdownTimeout: new(workTimeout),
+			Listener: tls.NewListener(netutil.LimitListener(listener, maxConnections), tlsConfig),
+		}}),
+		mgr.AddReadyzCheck("enrolment", s.ready),
+	)
+}
+
+// ready waits for the policy only at the start. Later a host learns more from a refusal than from a closed port.
+func (s *server) ready(r *http.Request) error {
+	_, err := s.certificate(r.Context())
+	if err == nil && !s.wasReady.Load() {
+		err = s.policy.check(r.Context())
+	}
+	if err != nil {
+		s.report.note("not ready", "cause", err.Error())
+		return err
+	}
+	s.wasReady.Store(true)
+	return nil
+}
+
+// afterCaches hides a server's type from the manager, which would start it before the caches are filled.
+type afterCaches struct{ manager.Runnable }
+
+func (afterCaches) NeedLeaderElection() bool { return false }
+
+func (s *server) certificate(ctx context.Context) (*tls.Certificate, error) {
+	authority, err := s.ca()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := fleet.Settings(ctx, s.client)
+	if err != nil {
+		return nil, err
+	}
+	endpoint, err := url.Parse(settings.Endpoint)
+	if err != nil || endpoint.Hostname() == "" {
+		return nil, fmt.Errorf("the endpoint %q is not a URL; run `kubectl berth install --endpoint https://HOST:PORT`", settings.Endpoint)
+	}
+	return authority.Serving(endpoint.Hostname(), time.Now())
+}
+
+// route gives a step of the protocol its limits, its encoding and its one exit for errors.
+func route[Req, Resp any](s *server, step func(context.Context, *attempt, Req) (Resp, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		a := &attempt{source: r.RemoteAddr}
+		var req Req
+		var resp Resp
+		err := s.read(w, r, &req)
+		if err == nil {
+			// A host that hangs up does not cut its admission short.
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
+			defer cancel()
+			resp, err = step(ctx, a, req)
+		}
+		if err == nil {
+			reply(w, http.StatusOK, resp)
+			return
+		}
+		no, refused := errors.AsType[*enroll.Refusal](err)
+		if !refused {
+			no = refuse(enroll.ReasonUnavailable, "the controller cannot finish this request (%v); if this lasts, see its log", err)
+		}
+		s.report.refused(a, no)
+		if no.Reason == enroll.ReasonRateLimited || no.Reason == enroll.ReasonUnavailable {
+			w.Header().Set("Retry-After", retryAfter)
+		}
+		reply(w, httpStatus(no.Reason), no)
+	}
+}
+
+func (s *server) read(w http.ResponseWriter, r *http.Request, into any) error {
+	if !s.sources.allow(network(r.RemoteAddr)) {
+		return refuse(enroll.ReasonRateLimited, "more than %d requests a second come from this address; try again shortly", sourceRate)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, enroll.MaxBody))
+	if _, large := errors.AsType[*http.MaxBytesError](err); large {
+		return refuse(enroll.ReasonBadRequest, "the request is larger than %d bytes; use `berth join`", enroll.MaxBody)
+	} else if err != nil {
+		return fmt.Errorf("receive the request: %w", err)
+	}
+	if err := json.Unmarshal(body, into); err != nil {
+		return refuse(enroll.ReasonBadRequest, "the request is not the JSON of Berth's enrolment protocol (%v); use `berth join`", err)
+	}
+	return nil
+}
+
+func reply(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // A host that misses the answer asks again.
+}
+
+// refuse clips the message, which may quote the request, to what fits in an Event.
+func refuse(reason enroll.Reason, format string, args ...any) *enroll.Refusal {
+	return &enroll.Refusal{Reason: reason, Message: fmt.Sprintf("%.800s", fmt.Sprintf(format, args...))}
+}
+
+func httpStatus(reason enroll.Reason) int {
+	switch reason {
+	case enroll.ReasonBadRequest:
+		return http.StatusBadRequest
+	case enroll.ReasonRateLimited:
+		return http.StatusTooManyRequests
+	case enroll.ReasonUnavailable:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusForbidden
+	}
+}

@@ -1,0 +1,117 @@
+// Package nodelabels keeps a Machine's labels and taints on its Node, including those that a kubelet may not set, and
+// marks the Node with its host's key.
+package nodelabels
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// These record what came from the Machine. Field ownership cannot: the kubelet co-owns the labels that it registered
+// with, and a Node's taints are one atomic list. The policy berth-node keeps kubelets from editing them.
+const (
+	appliedLabels = fleet.AnnotationPrefix + "applied-labels"
+	appliedTaints = fleet.AnnotationPrefix + "applied-taints"
+)
+
+type reconciler struct{ client client.Client }
+
+// Add runs this concern on the leader.
+func Add(mgr ctrl.Manager) error {
+	c := mgr.GetClient()
+	return ctrl.NewControllerManagedBy(mgr).Named("nodelabels").
+		For(&v1alpha3.Machine{}).Watches(&corev1.Node{}, fleet.EnqueueOwner(c)).
+		Complete(reconcile.AsReconciler(c, reconciler{c}))
+}
+
+func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
+	before, err := fleet.NodeOf(ctx, r.client, m)
+	if before == nil || fleet.KeyHash(m) == "" {
+		return ctrl.Result{}, err
+	}
+	after := desired(m, before)
+	if equality.Semantic.DeepEqual(before, after) {
+		return ctrl.Result{}, nil
+	}
+	patch := client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
+	return ctrl.Result{}, fleet.IgnoreStale(r.client.Patch(ctx, after, patch))
+}
+
+func desired(m *v1alpha3.Machine, current *corev1.Node) *corev1.Node {
+	n, want := current.DeepCopy(), fleet.WantedOnNode(m)
+	setLabels(n, m, want.Labels)
+	setTaints(n, m, want.Taints)
+	metav1.SetMetaDataAnnotation(&n.ObjectMeta, fleet.KeyHashAnnotation, fleet.KeyHash(m))
+	return n
+}
+
+func setLabels(n *corev1.Node, m *v1alpha3.Machine, want map[string]string) {
+	applied := slices.Collect(maps.Keys(want))
+	for _, key := range strings.Fields(n.Annotations[appliedLabels]) {
+		if _, wanted := want[key]; wanted {
+			continue
+		}
+		if listsLabel(m, key) {
+			applied = append(applied, key) // A mistyped value leaves the last good one in place.
+		} else {
+			delete(n.Labels, key)
+		}
+	}
+	for key, value := range want {
+		metav1.SetMetaDataLabel(&n.ObjectMeta, key, value)
+	}
+	record(n, appliedLabels, applied)
+}
+
+func listsLabel(m *v1alpha3.Machine, key string) (listed bool) {
+	if k := m.Spec.Kubernetes; k != nil {
+		_, listed = k.NodeLabels[key]
+	}
+	return listed
+}
+
+// setTaints applies each edit of the spec once, so that a startup taint stays off after its owner has removed it.
+func setTaints(n *corev1.Node, m *v1alpha3.Machine, want []corev1.Taint) {
+	var wanted []string
+	for _, t := range want {
+		wanted = append(wanted, t.ToString())
+	}
+	text, seen := n.Annotations[appliedTaints]
+	applied := strings.Fields(text)
+	// A new Node was registered with the spec's taints. One that it lacks was either removed by its owner or added to
+	// the spec during the join; the latter needs an edited spec, and the former is unlikely before the Node is Ready.
+	if !seen && (m.Generation == 1 || fleet.Readiness(n).Status == corev1.ConditionTrue) {
+		applied = wanted
+	}
+	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
+		return slices.Contains(applied, t.ToString()) && !slices.Contains(wanted, t.ToString())
+	})
+	for _, t := range want {
+		if slices.Contains(applied, t.ToString()) {
+			continue
+		}
+		if i := slices.IndexFunc(n.Spec.Taints, func(on corev1.Taint) bool { return on.MatchTaint(&t) }); i >= 0 {
+			n.Spec.Taints[i].Value = t.Value
+		} else {
+			n.Spec.Taints = append(n.Spec.Taints, t)
+		}
+	}
+	record(n, appliedTaints, wanted)
+}
+
+func record(n *corev1.Node, annotation string, entries []string) {
+	slices.Sort(entries)
+	metav1.SetMetaDataAnnotation(&n.ObjectMeta, annotation, strings.Join(entries, " "))
+}

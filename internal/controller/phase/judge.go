@@ -1,0 +1,116 @@
+package phase
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// The reasons of the Ready condition, until the Node has first been Ready.
+const (
+	reasonNoHost          = "NoHost"
+	reasonProvisioning    = "Provisioning"
+	reasonBootstrapFailed = "BootstrapFailed"
+	reasonJoining         = "Joining"
+)
+
+// The reasons from then on. They are the only memory that the Node has been Ready.
+const (
+	reasonNodeReady     = "NodeReady"
+	reasonHostUnhealthy = "HostUnhealthy"
+	reasonHostSilent    = "HostSilent"
+	reasonNodeNotReady  = "NodeNotReady"
+	reasonNodeDeleted   = "NodeDeleted"
+)
+
+var onceReady = []string{reasonNodeReady, reasonHostUnhealthy, reasonHostSilent, reasonNodeNotReady, reasonNodeDeleted}
+
+type verdict struct {
+	phase           v1alpha3.MachinePhase
+	reason, message string
+}
+
+// judge finds the phase and its root cause. n is nil if the Machine has no Node.
+func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
+	agent := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
+	ready := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionReady)
+	switch {
+	case fleet.KeyHash(m) == "":
+		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
+	case agent == nil:
+		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, "the host has enrolled; waiting for its agent's first report"}
+	case agent.Status != metav1.ConditionTrue && agent.Reason == v1alpha3.ReasonRunning:
+		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, cmp.Or(agent.Message, "the agent is preparing the machine")}
+	case agent.Status != metav1.ConditionTrue:
+		return verdict{v1alpha3.MachinePhaseFailed, reasonBootstrapFailed, cmp.Or(agent.Message, agent.Reason)}
+	case n != nil && fleet.Readiness(n).Status == corev1.ConditionTrue, ready != nil && slices.Contains(onceReady, ready.Reason):
+		return judgeJoined(m, n)
+	case sickness(m) != "":
+		return verdict{v1alpha3.MachinePhaseFailed, reasonBootstrapFailed, sickness(m)}
+	case n == nil:
+		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, "waiting for Node " + fleet.NodeName(m) + " to register"}
+	default:
+		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, notReady(n)}
+	}
+}
+
+// judgeJoined judges a Machine whose Node is, or has been, Ready.
+func judgeJoined(m *v1alpha3.Machine, n *corev1.Node) verdict {
+	failed := func(reason, message string) verdict { return verdict{v1alpha3.MachinePhaseFailed, reason, message} }
+	if cause := sickness(m); cause != "" {
+		return failed(reasonHostUnhealthy, cause)
+	}
+	if n == nil {
+		return failed(reasonNodeDeleted, "Node "+fleet.NodeName(m)+" was deleted; it returns when the host's kubelet next starts")
+	}
+	switch ready := fleet.Readiness(n); ready.Status {
+	case corev1.ConditionTrue:
+		return verdict{v1alpha3.MachinePhaseReady, reasonNodeReady, "Node " + n.Name + " is Ready"}
+	case corev1.ConditionUnknown:
+		return failed(reasonHostSilent, fmt.Sprintf("the host has been silent since %s: its kubelet stopped reporting "+
+			"and its agent names no cause; check its power and network", ready.LastTransitionTime.UTC().Format(time.RFC3339)))
+	default:
+		return failed(reasonNodeNotReady, notReady(n))
+	}
+}
+
+// sickness is what the agent says is wrong on the host, or "".
+func sickness(m *v1alpha3.Machine) string {
+	c := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionNodeHealthy)
+	if c == nil || c.Status != metav1.ConditionFalse {
+		return ""
+	}
+	return cmp.Or(c.Message, c.Reason)
+}
+
+func notReady(n *corev1.Node) string {
+	ready := fleet.Readiness(n)
+	return "Node " + n.Name + " is not Ready: " + cmp.Or(ready.Message, ready.Reason, "its kubelet has not reported yet")
+}
+
+func (v verdict) conditions(m *v1alpha3.Machine) []metav1.Condition {
+	done := v.phase != v1alpha3.MachinePhasePending &&
+		meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
+	reason, message := v.reason, v.message
+	if done {
+		reason, message = v1alpha3.ReasonSucceeded, "the kubelet has registered its Node"
+	}
+	provisioned := condition(m, v1alpha3.MachineConditionProvisioned, done, reason, message)
+	// It names the generation that was provisioned, which later edits do not change.
+	if old := meta.FindStatusCondition(m.Status.Conditions, provisioned.Type); done && old != nil && old.Status == metav1.ConditionTrue {
+		provisioned.ObservedGeneration = old.ObservedGeneration
+	}
+	return []metav1.Condition{
+		condition(m, v1alpha3.MachineConditionProvisioning, v.phase == v1alpha3.MachinePhaseProvisioning, reason, message),
+		provisioned,
+		condition(m, v1alpha3.MachineConditionReady, v.phase == v1alpha3.MachinePhaseReady, v.reason, v.message),
+	}
+}

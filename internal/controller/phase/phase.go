@@ -1,0 +1,85 @@
+// Package phase sums a Machine up for its operator: phase, message and the controller's conditions. Nothing in Berth
+// acts on them.
+package phase
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+type reconciler struct{ client client.Client }
+
+// Add runs this concern on the leader.
+func Add(mgr ctrl.Manager) error {
+	c := mgr.GetClient()
+	return ctrl.NewControllerManagedBy(mgr).Named("phase").
+		For(&v1alpha3.Machine{}).Watches(&corev1.Node{}, fleet.EnqueueOwner(c)).
+		Complete(reconcile.AsReconciler(c, reconciler{c}))
+}
+
+func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
+	n, err := fleet.NodeOf(ctx, r.client, m)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	status, changed, err := summarise(m, n)
+	if err != nil || !changed {
+		return ctrl.Result{}, err
+	}
+	before := m.Status.Phase
+	if err := fleet.ApplyStatus(ctx, r.client, m, "phase", status); err != nil {
+		return ctrl.Result{}, fleet.IgnoreStale(err)
+	}
+	if status.Phase != before {
+		ctrl.LoggerFrom(ctx).Info("phase changed", "phase", status.Phase, "message", status.Message)
+	}
+	return ctrl.Result{}, nil
+}
+
+// summarise returns the fields that this package owns, and whether the Machine has them otherwise.
+func summarise(m *v1alpha3.Machine, n *corev1.Node) (status v1alpha3.MachineStatus, changed bool, err error) {
+	support, err := unsupported(m)
+	if err != nil {
+		return status, false, err
+	}
+	v := judge(m, n)
+	status = v1alpha3.MachineStatus{Phase: v.phase, Message: clip(v.message)}
+	changed = status.Phase != m.Status.Phase || status.Message != m.Status.Message
+	for _, c := range append(v.conditions(m), support) {
+		c.Message, c.LastTransitionTime = clip(c.Message), metav1.Now()
+		old := meta.FindStatusCondition(m.Status.Conditions, c.Type)
+		if old != nil && old.Status == c.Status {
+			c.LastTransitionTime = old.LastTransitionTime
+		}
+		changed = changed || !equality.Semantic.DeepEqual(old, &c)
+		status.Conditions = append(status.Conditions, c)
+	}
+	return status, changed, nil
+}
+
+// clip bounds text that hosts and users supply, which could otherwise make the whole status too long to store.
+func clip(s string) string {
+	const limit = 2000
+	if runes := []rune(s); len(runes) > limit {
+		return string(runes[:limit]) + "…"
+	}
+	return s
+}
+
+func condition(m *v1alpha3.Machine, kind string, holds bool, reason, message string) metav1.Condition {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: m.Generation}
+}

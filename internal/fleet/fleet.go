@@ -1,0 +1,226 @@
+// Package fleet is what the controller's concerns share: how Machines, Nodes and accounts belong together, the
+// indexes that find one from another, and the way status is written.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
+)
+
+// AnnotationPrefix starts every annotation that the controller keeps.
+const AnnotationPrefix = "berth.unbounded-cloud.io/"
+
+// KeyHashAnnotation names the host for which a Node, an account or a Machine was made.
+const KeyHashAnnotation = AnnotationPrefix + "key-hash"
+
+const (
+	byNodeName = "nodeName"
+	byKeyHash  = "keyHash"
+	byAddress  = "address"
+)
+
+// Index prepares a cache for the look-ups of this package.
+func Index(ctx context.Context, cache client.FieldIndexer) error {
+	return errors.Join(
+		cache.IndexField(ctx, &v1alpha3.Machine{}, byNodeName, func(o client.Object) []string {
+			return []string{NodeName(o.(*v1alpha3.Machine))}
+		}),
+		cache.IndexField(ctx, &v1alpha3.Machine{}, byKeyHash, func(o client.Object) []string {
+			return []string{KeyHash(o.(*v1alpha3.Machine))}
+		}),
+		cache.IndexField(ctx, &corev1.Node{}, byAddress, func(o client.Object) []string {
+			return Addresses(o.(*corev1.Node))
+		}),
+	)
+}
+
+// NodeName is the name that a Machine's Node has, or will have. The first bootstrap credential fixes it.
+func NodeName(m *v1alpha3.Machine) string {
+	if OwnsNode(m) {
+		return m.Status.Bootstrap.NodeName
+	}
+	return m.NodeName()
+}
+
+// OwnsNode reports whether enrolment has given the Machine its node name, having found it free.
+func OwnsNode(m *v1alpha3.Machine) bool {
+	return m.Status.Bootstrap != nil && m.Status.Bootstrap.NodeName != ""
+}
+
+// KeyHash is the key pinned to a Machine, or "".
+func KeyHash(m *v1alpha3.Machine) string {
+	if m.Status.Identity == nil {
+		return ""
+	}
+	return m.Status.Identity.KeyHash
+}
+
+// PinnedTo names the Machines to which a key is pinned.
+func PinnedTo(ctx context.Context, cache client.Reader, keyHash string) (names []string, err error) {
+	var list v1alpha3.MachineList
+	err = cache.List(ctx, &list, client.MatchingFields{byKeyHash: keyHash})
+	for _, m := range list.Items {
+		names = append(names, m.Name)
+	}
+	return names, err
+}
+
+// Claimants returns the Machines that have or want a node name.
+func Claimants(ctx context.Context, cache client.Reader, nodeName string) ([]v1alpha3.Machine, error) {
+	var list v1alpha3.MachineList
+	err := cache.List(ctx, &list, client.MatchingFields{byNodeName: nodeName})
+	return list.Items, err
+}
+
+// Owner returns the Machine of a Node, or nil if the Node is not Berth's.
+func Owner(ctx context.Context, cache client.Reader, nodeName string) (*v1alpha3.Machine, error) {
+	machines, err := Claimants(ctx, cache, nodeName)
+	for i := range machines {
+		if OwnsNode(&machines[i]) {
+			return &machines[i], nil
+		}
+	}
+	return nil, err
+}
+
+// NodeOf returns the Node of a Machine, or nil if it has none yet.
+func NodeOf(ctx context.Context, cache client.Reader, m *v1alpha3.Machine) (*corev1.Node, error) {
+	if !OwnsNode(m) {
+		return nil, nil
+	}
+	var n corev1.Node
+	if err := cache.Get(ctx, client.ObjectKey{Name: NodeName(m)}, &n); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &n, nil
+}
+
+// EnqueueOwner turns each change of a Node into a request for its Machine.
+func EnqueueOwner(cache client.Reader) handler.EventHandler {
+	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, n client.Object) []reconcile.Request {
+		m, err := Owner(ctx, cache, n.GetName())
+		if err != nil {
+			log.FromContext(ctx).Error(err, "cannot find the Machine of a Node", "node", n.GetName())
+		}
+		if m == nil {
+			return nil
+		}
+		return []reconcile.Request{{NamespacedName: client.ObjectKeyFromObject(m)}}
+	})
+}
+
+// Addresses returns a Node's IP addresses and host names, each as Canonical spells it.
+func Addresses(n *corev1.Node) []string {
+	var all []string
+	for _, a := range n.Status.Addresses {
+		all = append(all, Canonical(a.Address))
+	}
+	return all
+}
+
+// Canonical gives an IP address or host name the one spelling by which it can be compared.
+func Canonical(address string) string {
+	if ip, err := netip.ParseAddr(address); err == nil {
+		return ip.Unmap().String()
+	}
+	return strings.TrimSuffix(strings.ToLower(address), ".")
+}
+
+// NodesAt returns the Nodes that list a canonical address.
+func NodesAt(ctx context.Context, cache client.Reader, address string) ([]corev1.Node, error) {
+	var list corev1.NodeList
+	err := cache.List(ctx, &list, client.MatchingFields{byAddress: address})
+	return list.Items, err
+}
+
+// Readiness returns a Node's Ready condition, which is empty before its first report.
+func Readiness(n *corev1.Node) corev1.NodeCondition {
+	for _, c := range n.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
+// OwnedBy makes the garbage collector remove an object after its Machine, without holding the Machine up.
+func OwnedBy(m *v1alpha3.Machine) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: v1alpha3.GroupVersion.String(), Kind: "Machine", Name: m.Name, UID: m.UID}}
+}
+
+// Account is the ServiceAccount of an enrolled Machine.
+func Account(m *v1alpha3.Machine) *corev1.ServiceAccount {
+	return &corev1.ServiceAccount{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: clusterconfig.MachineNamespace, Name: m.Name, OwnerReferences: OwnedBy(m),
+			Annotations: map[string]string{KeyHashAnnotation: KeyHash(m), machineUIDAnnotation: string(m.UID)},
+		},
+		AutomountServiceAccountToken: new(false),
+	}
+}
+
+// Unlike an owner reference, this outlasts `kubectl delete --cascade=orphan`.
+const machineUIDAnnotation = AnnotationPrefix + "machine-uid"
+
+// IsAccountOf reports whether an account was made for this very Machine and its present key.
+func IsAccountOf(a *corev1.ServiceAccount, m *v1alpha3.Machine) bool {
+	return m.DeletionTimestamp == nil &&
+		a.Annotations[machineUIDAnnotation] == string(m.UID) && a.Annotations[KeyHashAnnotation] == KeyHash(m)
+}
+
+// ApplyStatus makes fields the whole of what one writer owns in a Machine's status, and updates m. It fails with a
+// conflict if the Machine has changed since m was read.
+func ApplyStatus(ctx context.Context, c client.Client, m *v1alpha3.Machine, writer string, fields v1alpha3.MachineStatus) error {
+	status, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&fields)
+	if err != nil {
+		return err
+	}
+	u := &unstructured.Unstructured{Object: map[string]any{"status": status}}
+	u.SetGroupVersionKind(v1alpha3.GroupVersion.WithKind("Machine"))
+	u.SetName(m.Name)
+	u.SetResourceVersion(m.ResourceVersion)
+	// The admission policy keeps agents from using names with this prefix.
+	owner := client.FieldOwner("berth-controller-" + writer)
+	if err := c.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(u), owner, client.ForceOwnership); err != nil {
+		return err
+	}
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, m)
+}
+
+// SystemObject names an object in Berth's own namespace.
+func SystemObject(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: clusterconfig.Namespace, Name: name}
+}
+
+// Settings reads the cluster's settings.
+func Settings(ctx context.Context, r client.Reader) (clusterconfig.Config, error) {
+	var cm corev1.ConfigMap
+	if err := r.Get(ctx, SystemObject(clusterconfig.ConfigMap), &cm); err != nil {
+		return clusterconfig.Config{}, fmt.Errorf("read the settings that `kubectl berth install` writes: %w", err)
+	}
+	return clusterconfig.Parse(cm.Data)
+}
+
+// IgnoreStale drops the error of a write that a newer change overtook. That change brings the reconciler back.
+func IgnoreStale(err error) error {
+	if apierrors.IsConflict(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}
