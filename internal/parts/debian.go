@@ -45,8 +45,9 @@ func (t Tree) Dir(ctx context.Context) (string, error) {
 		if _, err := exec.LookPath("mmdebstrap"); err != nil || os.Geteuid() != 0 {
 			return errors.New("it takes root and mmdebstrap, which `sudo go run ./test/lab/prepare` installs")
 		}
+		epoch := fmt.Sprint("SOURCE_DATE_EPOCH=", Epoch.Unix())
 		// In namespaces of its own, an interrupted build leaves no process and no mount below the cache.
-		confined := []string{"--mount", "--pid", "--mount-proc", "--kill-child", "mmdebstrap"}
+		confined := []string{"--mount", "--pid", "--mount-proc", "--kill-child", "env", epoch, "mmdebstrap"}
 		return run(ctx, "unshare", append(append(confined, args...), filepath.Join(dir, "root"))...)
 	})
 	return filepath.Join(dir, "root"), err

@@ -14,7 +14,7 @@ import (
 )
 
 var packages = []string{
-	"busybox-static", "ca-certificates", "debian-archive-keyring", "iproute2", "make", "mmdebstrap", "swtpm",
+	"ca-certificates", "debian-archive-keyring", "iproute2", "make", "mmdebstrap", "swtpm",
 	"swtpm-tools", "systemd-container", "umoci", "util-linux",
 }
 

@@ -140,7 +140,7 @@ func (c *ControlPlane) makeCredentials() error {
 	return err
 }
 
-// serve starts a server that lives as long as the control plane, and waits until it is ready.
+// serve starts a server that lives as long as the control plane, and waits for any check to pass.
 func (c *ControlPlane) serve(ready func() error, program string, args ...string) (*Process, error) {
 	p, err := c.run.startIn(c.net, program, args...)
 	if err != nil {
@@ -149,6 +149,9 @@ func (c *ControlPlane) serve(ready func() error, program string, args ...string)
 	c.mu.Lock()
 	c.servers = append(c.servers, p)
 	c.mu.Unlock()
+	if ready == nil {
+		return p, nil
+	}
 	return p, p.await(startTimeout, ready)
 }
 

@@ -6,10 +6,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-project/berth/internal/parts"
+	"github.com/berth-project/berth/packaging/nodeimage"
 )
 
 var (
-	serversTree = parts.Tree{Name: "servers", Suite: "trixie", Packages: []string{"etcd-server", "docker-registry"}, ExtractOnly: true}
+	serversTree = parts.Tree{
+		Name:        "servers",
+		Suite:       "trixie",
+		Packages:    []string{"etcd-server", "docker-registry", "busybox-static"},
+		ExtractOnly: true,
+	}
 
 	// hostTree is an old host on purpose, with the few packages that Berth asks for and some for looking around.
 	hostTree = parts.Tree{
@@ -29,8 +35,12 @@ func Prepare(ctx context.Context) error {
 		})
 	}
 	all.Go(func() error {
-		_, err := parts.Kubernetes(ctx, parts.KubernetesVersion)
+		_, err := nodeimage.Build(ctx, parts.KubernetesVersion)
 		return err
 	})
-	return all.Wait()
+	if err := all.Wait(); err != nil {
+		return err
+	}
+	_, err := podImages(ctx, parts.KubernetesVersion)
+	return err
 }

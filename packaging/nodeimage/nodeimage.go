@@ -1,0 +1,132 @@
+// Package nodeimage builds the image from which a Berth machine boots. docs/node-image.md describes it.
+package nodeimage
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth-project/berth/internal/parts"
+)
+
+var debian = parts.Tree{
+	Name:  "node",
+	Suite: "trixie",
+	Packages: []string{
+		"systemd", "systemd-sysv", "dbus", "containerd", "runc", "containernetworking-plugins",
+		"iptables", "nftables", "iproute2", "conntrack", "kmod", "util-linux", "mount", "ca-certificates",
+	},
+}
+
+var cniPlugins = []string{"bandwidth", "bridge", "host-local", "loopback", "portmap", "ptp"}
+
+// The patterns are those of path.Match, and take in all that lies below a match.
+var (
+	dropped = []string{
+		// What tells one installation, or one build, from another.
+		"etc/machine-id", "var/lib/dbus/machine-id", "etc/hostname", "etc/resolv.conf", "etc/*-", "var/lib/dpkg/*-old",
+		"dev/*", "run/*", "tmp/*", "var/cache/*", "var/log/*", "etc/apt", "var/lib/apt",
+		// The agent decides what runs, and how.
+		"etc/systemd/system/*", "etc/containerd", "usr/lib/systemd/system/containerd.service",
+		// This service would flush the firewall of the host, whose network the machine shares.
+		"usr/lib/systemd/system/nftables.service", "etc/nftables.conf",
+		"usr/lib/cni", "usr/libexec/cni", "usr/bin/containerd-shim", "usr/bin/containerd-shim-runc-v1",
+	}
+	runtimePaths = []string{"usr/bin/containerd*", "usr/bin/ctr", "usr/*bin/runc"}
+	libraryPaths = []string{"usr/lib/*-linux-gnu"}
+)
+
+// DebianTree returns the root of the Debian system from which the image is cut.
+func DebianTree(ctx context.Context) (string, error) { return debian.Dir(ctx) }
+
+// Build returns the node image with the kubelet of a Kubernetes version such as 1.34.3. Only its last layer depends on
+// that version.
+func Build(ctx context.Context, kubernetesVersion string) (v1.Image, error) {
+	kubernetes, err := parts.Kubernetes(ctx, kubernetesVersion)
+	if err != nil {
+		return nil, err
+	}
+	coreDNS, err := parts.CoreDNS(ctx)
+	if err != nil {
+		return nil, err
+	}
+	root, err := debian.Dir(ctx)
+	if err != nil {
+		return nil, err
+	}
+	system, libraries, runtime, err := split(root)
+	if err != nil {
+		return nil, err
+	}
+	cni := parts.Files{}
+	for _, plugin := range cniPlugins {
+		from, err := filepath.EvalSymlinks(filepath.Join(root, "usr/lib/cni", plugin))
+		if err != nil {
+			return nil, err
+		}
+		// The agent copies /opt out of the image, and tells a new version by its time and size.
+		cni["opt/cni/bin/"+plugin] = parts.Entry{From: from, KeepTime: true}
+	}
+
+	contents := []struct {
+		name  string
+		files parts.Files
+	}{
+		{"system", system},
+		{"libraries", libraries},
+		{"containerd", runtime},
+		{"cni", cni},
+		{"coredns", parts.Files{"usr/local/bin/coredns": {From: coreDNS}}},
+		{"kubelet", parts.Files{"usr/local/bin/kubelet": {From: filepath.Join(kubernetes, "kubelet")}}},
+	}
+	layers := make([]v1.Layer, len(contents))
+	var all errgroup.Group
+	for i, content := range contents {
+		all.Go(func() (err error) {
+			layers[i], err = content.files.Layer(content.name)
+			return err
+		})
+	}
+	if err := all.Wait(); err != nil {
+		return nil, err
+	}
+	return parts.Image(v1.Config{
+		Entrypoint: []string{"/sbin/init"},
+		Labels: map[string]string{
+			"org.opencontainers.image.title":   "Berth node",
+			"org.opencontainers.image.version": "v" + kubernetesVersion,
+		},
+	}, layers...)
+}
+
+// split cuts the Debian tree into layers of like size. None needs another to unpack, so all can unpack at once.
+func split(root string) (system, libraries, runtime parts.Files, err error) {
+	system, libraries, runtime = parts.Files{}, parts.Files{}, parts.Files{}
+	err = fs.WalkDir(os.DirFS(root), ".", func(name string, _ fs.DirEntry, err error) error {
+		entry := parts.Entry{From: filepath.Join(root, name)}
+		switch {
+		case err != nil || name == "." || within(name, dropped):
+		case within(name, runtimePaths):
+			runtime[name] = entry
+		case within(name, libraryPaths):
+			libraries[name] = entry
+		default:
+			system[name] = entry
+		}
+		return err
+	})
+	return system, libraries, runtime, err
+}
+
+func within(name string, patterns []string) bool {
+	return name != "." && (within(path.Dir(name), patterns) || slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, name)
+		return matched
+	}))
+}
