@@ -1,0 +1,123 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/ledger"
+	"github.com/berth-project/berth/internal/network"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/nspawn"
+)
+
+// BootMachine is the machine's unit: it prepares the host and becomes systemd-nspawn. It needs neither the daemon,
+// nor the configuration, nor the network, and returns only on failure.
+func BootMachine(ctx context.Context, stateDir string) error {
+	state := hostpath.State(stateDir)
+	c, err := commitFile(state).Load()
+	if err != nil {
+		return err
+	}
+	if c == nil {
+		return errors.New("there is no machine to start; run `berth join`")
+	}
+	slot, err := c.slot(state)
+	if err != nil {
+		return err
+	}
+	if err := bootstrap.PrepareKernel(ctx, state); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(hostpath.MachineRuntime); err != nil {
+		return err
+	}
+	if c.Spec.LocalDNS == nil {
+		if err := network.DeleteLink(network.DNSLink); err != nil {
+			return err
+		}
+	}
+	if err := followNetwork(ctx, state, c.Spec); err != nil {
+		return err
+	}
+	return nspawn.Boot{
+		Hostname: c.Spec.Name,
+		Slot:     slot,
+		Root:     state.Root(),
+		Shared: []nspawn.Bind{
+			{Host: hostpath.MachineRuntime, Machine: node.RuntimeDir},
+			{Host: state.Binary(), Machine: node.Helper},
+		},
+	}.Exec()
+}
+
+// staleSuffix marks, as a file among the runtime files, a unit that has yet to be restarted for a changed one.
+const staleSuffix = ".stale"
+
+// followNetwork brings the LocalDNS addresses and the machine's runtime files in line with the host's network.
+func followNetwork(ctx context.Context, state hostpath.State, spec node.Spec) error {
+	if dns := spec.LocalDNS; dns != nil {
+		if err := ledger.Open(state).Record(ledger.Entry{Kind: ledger.KindLink, Name: network.DNSLink}); err != nil {
+			return err
+		}
+		if err := network.HoldAddresses(network.DNSLink, dns.NodeListener, dns.ClusterListener); err != nil {
+			return err
+		}
+	}
+	facts, err := findNetwork(ctx, spec.Live)
+	if err != nil {
+		return err
+	}
+	files, err := node.RuntimeFiles(spec, facts)
+	if err != nil {
+		return err
+	}
+	for _, f := range files {
+		path := filepath.Join(hostpath.MachineRuntime, f.Name)
+		if _, err := os.Stat(path); err == nil && f.Restart != "" && !durable.Holds(path, f.Data, 0o644) {
+			if err := os.WriteFile(filepath.Join(hostpath.MachineRuntime, f.Restart+staleSuffix), nil, 0o644); err != nil {
+				return err
+			}
+		}
+		if err := durable.WriteFile(path, f.Data, 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func findNetwork(ctx context.Context, live node.Live) (node.Network, error) {
+	resolvers, err := network.HostResolvers()
+	if err != nil {
+		return node.Network{}, err
+	}
+	n := node.Network{NodeIP: live.NodeIP, Resolvers: resolvers.Servers, Search: resolvers.Search}
+	if len(live.Resolvers) > 0 {
+		n.Resolvers = live.Resolvers
+	}
+	if n.Hosts, err = os.ReadFile("/etc/hosts"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return n, err
+	}
+	if n.NodeIP.IsValid() {
+		return n, nil
+	}
+	current := currentNodeIP()
+	if n.NodeIP, err = network.ChooseNodeIP(ctx, live.APIServer, current); !n.NodeIP.IsValid() {
+		// A link that is down for a moment is no reason to restart the kubelet.
+		n.NodeIP = current
+	}
+	return n, err
+}
+
+// currentNodeIP is the address that the kubelet was given, if any.
+func currentNodeIP() netip.Addr {
+	text, _ := os.ReadFile(filepath.Join(hostpath.MachineRuntime, node.NodeIPFile))
+	ip, _ := netip.ParseAddr(string(text))
+	return ip
+}

@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"path/filepath"
+
+	securejoin "github.com/cyphar/filepath-securejoin"
+
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/nspawn"
+)
+
+// commit is what the machine runs. With the slot and the layers that it names, it is all that a start needs.
+type commit struct {
+	Slot              string      `json:"slot"`
+	Spec              node.Spec   `json:"spec"`
+	Image             image.Image `json:"image"`
+	KubernetesVersion string      `json:"kubernetesVersion"`
+	// Bootstrapped is set for good once a kubelet of this host has registered its Node.
+	Bootstrapped bool `json:"bootstrapped,omitempty"`
+}
+
+func commitFile(state hostpath.State) durable.State[commit] {
+	return durable.State[commit]{Path: state.Committed(), Format: 1}
+}
+
+// idleSlot names the slot that is not committed.
+func idleSlot(c *commit) string {
+	if c != nil && c.Slot == "a" {
+		return "b"
+	}
+	return "a"
+}
+
+func (c *commit) slot(state hostpath.State) (nspawn.Slot, error) {
+	store, err := image.Open(state.Store())
+	if err != nil {
+		return nspawn.Slot{}, err
+	}
+	layers, err := store.Dirs(c.Image)
+	return nspawn.Slot{Dir: filepath.Join(state.Slots(), c.Slot), Layers: layers}, err
+}
+
+// onHost is where the host finds a lasting path of the machine, whose links lead within the machine's root.
+func onHost(state hostpath.State, path string) string {
+	if resolved, err := securejoin.SecureJoin(state.Root(), path); err == nil {
+		return resolved
+	}
+	return filepath.Join(state.Root(), path)
+}
+
+func kubeletPKI(state hostpath.State) string { return onHost(state, node.KubeletPKI) }

@@ -1,0 +1,164 @@
+// Package agent is the daemon on each host. It joins the host to the cluster, keeps the machine running on the
+// committed spec, and says what it sees to the cluster and to the command line.
+//
+// One goroutine changes the host. Nothing that the cluster answers, or fails to answer, stops a running machine.
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	sddaemon "github.com/coreos/go-systemd/v22/daemon"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/config"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/lockfile"
+	"github.com/berth-project/berth/internal/status"
+)
+
+// How long the loop sleeps when nothing wakes it.
+const (
+	idlePause     = 15 * time.Second
+	failingPause  = 3 * time.Second
+	startingPause = 500 * time.Millisecond
+)
+
+type daemon struct {
+	cfg   config.Config
+	state hostpath.State
+	link  *controllerlink.Link
+	board *board
+	wake  chan struct{}
+
+	// configProblem says why the daemon runs on its last good configuration.
+	configProblem *status.Problem
+	machine       machine
+	attempt       attempt
+	drift         drift
+}
+
+// Run runs the daemon until ctx ends. A value on retry makes it try at once whatever it is waiting to try again.
+func Run(ctx context.Context, stateDir string, retry <-chan os.Signal) error {
+	locking, cancel := context.WithTimeout(ctx, 30*time.Second)
+	lock, err := lockfile.Acquire(locking, hostpath.HostLock)
+	cancel()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	d, err := newDaemon(hostpath.State(stateDir))
+	if err != nil {
+		return err
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { d.link.Run(ctx) })
+	defer func() { d.machine.node.Stop() }()
+	if _, err := sddaemon.SdNotify(true, sddaemon.SdNotifyReady); err != nil {
+		slog.Warn("systemd was not told that the agent is ready", "error", err)
+	}
+
+	for asked := true; ; {
+		pause := d.pass(ctx, asked)
+		asked = false
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-retry:
+			asked = true
+		case <-d.wake:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func newDaemon(state hostpath.State) (*daemon, error) {
+	d := &daemon{state: state, wake: make(chan struct{}, 1)}
+	d.machine = machine{state: state, changed: d.changed}
+	if err := d.loadConfig(); err != nil {
+		return nil, err
+	}
+	var err error
+	if d.machine.committed, err = commitFile(state).Load(); err != nil {
+		return nil, err
+	}
+	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped())
+	c := d.cfg.Controller
+	d.link, err = controllerlink.Open(controllerlink.Options{
+		Name:       d.cfg.Name,
+		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA},
+		TPM:        d.cfg.Identity.TPMPath(),
+		StateDir:   string(state),
+		Changed:    d.changed,
+	})
+	return d, err
+}
+
+// loadConfig falls back on the last good configuration, so that a bad edit can still be reported to the cluster.
+func (d *daemon) loadConfig() error {
+	cfg, err := config.Installed.Load()
+	if err == nil {
+		cfg.Join = config.Join{}
+		d.cfg = cfg
+		if err := config.LastGood(d.state).Save(&cfg); err != nil {
+			slog.Warn("the configuration was not copied", "error", err)
+		}
+		return nil
+	}
+	lastGood, _ := config.LastGood(d.state).Load()
+	if lastGood == nil {
+		return err
+	}
+	d.cfg = *lastGood
+	d.configProblem = newProblem(reasonInvalidConfig, needsPerson,
+		"%v\nThe agent runs on the last valid one until it is restarted", err)
+	return nil
+}
+
+// changed wakes the loop.
+func (d *daemon) changed() {
+	select {
+	case d.wake <- struct{}{}:
+	default:
+	}
+}
+
+// pass does what is due, reports, and returns how long the loop may sleep.
+func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
+	if asked {
+		d.board.update(func(h *status.Host) { h.Agent.Asked++ })
+	}
+	// The machine comes first, because it needs nothing from the network.
+	d.machine.keep(ctx)
+	if d.attempt.due(asked, d.link.Machine()) {
+		if d.machine.bootstrapped() {
+			d.try(ctx, d.upkeepSteps(asked))
+		} else {
+			d.join(ctx)
+		}
+	}
+	d.machine.observe(ctx)
+	if ctx.Err() != nil {
+		return 0
+	}
+	d.checkDrift(ctx)
+	d.report()
+	d.board.update(func(h *status.Host) { h.Agent.Answered = h.Agent.Asked })
+
+	pause := wait.Jitter(idlePause, 0.1)
+	if d.machine.starting() {
+		pause = startingPause
+	} else if d.machine.problem != nil {
+		pause = failingPause
+	}
+	if d.attempt.problem != nil {
+		pause = min(pause, time.Until(d.attempt.retryAt))
+	}
+	return pause
+}

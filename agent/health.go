@@ -1,0 +1,128 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/status"
+)
+
+const (
+	// startTimeout is how long a machine may be silent with no unit failing before that counts as a fault.
+	startTimeout = 3 * time.Minute
+	probeTimeout = 5 * time.Second
+	// fullBelow is the free space under which a disk counts as full.
+	fullBelow = 16 << 20
+)
+
+var unitReasons = map[string]string{
+	node.SetupUnit:      reasonMachineFailed,
+	node.CoreDNSUnit:    reasonCoreDNSFailed,
+	node.ContainerdUnit: reasonContainerdFailed,
+	node.KubeletUnit:    reasonKubeletFailed,
+}
+
+// checkHealth knocks at the machine's services, which is cheap, and looks for a cause only if one does not answer.
+func (m *machine) checkHealth(ctx context.Context) {
+	silent := hostpath.MachineUnit
+	if m.find(ctx) {
+		silent = m.firstSilent(ctx)
+	}
+	if silent == "" {
+		m.problem, m.silentSince = nil, time.Time{}
+		return
+	}
+	if m.silentSince.IsZero() {
+		m.silentSince = time.Now()
+	}
+	if p := m.diagnose(ctx); p != nil {
+		m.problem = p
+	} else if m.problem == nil && time.Since(m.silentSince) > startTimeout {
+		m.problem = m.unitProblem(ctx, silent, "does not answer")
+	}
+}
+
+// firstSilent names a unit that does not answer, if there is one.
+func (m *machine) firstSilent(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	listens := func(network, address string) bool {
+		conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
+		return err == nil && conn.Close() == nil
+	}
+	if dns := m.committed.Spec.LocalDNS; dns != nil && !listens("tcp", netip.AddrPortFrom(dns.ClusterListener, 53).String()) {
+		return node.CoreDNSUnit
+	}
+	if !listens("unix", m.running.Path(node.ContainerdSocket)) {
+		return node.ContainerdUnit
+	}
+	if !kubeletHealthy(ctx) {
+		return node.KubeletUnit
+	}
+	return ""
+}
+
+// direct uses no proxy, and keeps no connection.
+var direct = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
+func kubeletHealthy(ctx context.Context) bool {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/healthz", node.KubeletHealthPort), nil)
+	if err != nil {
+		return false
+	}
+	response, err := direct.Do(request)
+	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+}
+
+// diagnose returns nil if all that is silent may just be starting.
+func (m *machine) diagnose(ctx context.Context) *status.Problem {
+	ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
+	defer cancel()
+	if m.running == nil {
+		if state, err := machineUnit.State(ctx); err == nil && state.Looping {
+			return m.unitProblem(ctx, hostpath.MachineUnit, "does not start")
+		}
+		return nil
+	}
+	// Asking costs a few processes, which would slow down the very boot that is being waited for.
+	if time.Since(m.silentSince) < 2*time.Second {
+		return nil
+	}
+	units, _ := m.running.Units(ctx, m.committed.Spec.Units()...)
+	for _, u := range units {
+		if u.Crashed {
+			return m.unitProblem(ctx, u.Name, "keeps failing")
+		}
+	}
+	for _, u := range units {
+		if u.Stopped && time.Since(m.silentSince) > time.Minute {
+			return newProblem(unitReasons[u.Name], needsPerson, "%[1]s is stopped; start it with `berth shell systemctl start %[1]s`", u.Name)
+		}
+	}
+	return nil
+}
+
+func (m *machine) unitProblem(ctx context.Context, unit, what string) *status.Problem {
+	reason, ok := unitReasons[unit]
+	if !ok {
+		reason = reasonMachineFailed
+	}
+	return newProblem(reason, needsPerson, "%s %s%s", unit, what, lastWords(ctx, m.state, unit))
+}
+
+// diskProblem is the cause behind most other problems when there is one, so it is looked for by itself.
+func diskProblem(state hostpath.State) *status.Problem {
+	var fs unix.Statfs_t
+	if unix.Statfs(string(state), &fs) != nil || (fs.Bavail*uint64(fs.Bsize) >= fullBelow && (fs.Files == 0 || fs.Ffree > 0)) {
+		return nil
+	}
+	return newProblem(reasonDiskFull, needsPerson, "the disk that holds %s is full; free some space", state)
+}

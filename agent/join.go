@@ -1,0 +1,144 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/resolve"
+	"github.com/berth-project/berth/internal/status"
+)
+
+// registerTimeout bounds the wait for a kubelet that runs but makes no Node.
+const registerTimeout = 3 * time.Minute
+
+// join is one attempt to take the host from wherever it stands to a registered Node. It keeps no record of its own:
+// each step finds on the host whether its work is done. Until the Node registers, every attempt starts from the
+// present settings, so that correcting them is all it takes.
+type join struct {
+	*daemon
+	spec          node.Spec
+	serverVersion string
+	image         image.Image
+	// certificate waits for the request that runs beside the pull.
+	certificate func() error
+	// next is nil if the committed slot is already the right one.
+	next *commit
+}
+
+func (d *daemon) join(ctx context.Context) {
+	j := &join{daemon: d, certificate: func() error { return nil }}
+	d.board.update(func(h *status.Host) { h.Steps = nil })
+	d.try(ctx, j.steps())
+	if d.attempt.problem != nil {
+		d.report()
+	}
+	_ = j.certificate() // After a failed pull, the next attempt finds the certificate or asks again.
+	debug.FreeOSMemory()
+}
+
+func (j *join) steps() []step {
+	return []step{
+		{"enrol", "Prove the host's identity", reasonEnrolmentFailed, j.enrol},
+		{"resolve", "Read the node's settings", reasonAPIError, j.readSettings},
+		{"pull", "Pull the node image", reasonImagePullFailed, j.pull},
+		{"certify", "Get the kubelet's certificate", reasonCertificateNotIssued, func(context.Context) error { return j.certificate() }},
+		{"stage", "Build and check the slot", reasonStagingFailed, j.fillSlot},
+		{"commit", "Commit it", reasonStagingFailed, j.commit},
+		{"start", "Start the machine", reasonMachineFailed, j.start},
+		{"register", "Wait for the kubelet to register", reasonNotRegistered, j.awaitNode},
+	}
+}
+
+func (j *join) enrol(ctx context.Context) error {
+	// The API server's address and the registry's password come from the controller, and may have been corrected there.
+	if p := j.attempt.problem; p != nil && (p.Reason == reasonAPIServerUnreachable || p.Reason == reasonImageAccessDenied) {
+		_ = j.link.Renew(ctx) // If it fails, the old credential still stands, and the link reports why.
+	}
+	if err := j.link.Connect(ctx); err != nil {
+		return err
+	}
+	c := j.link.Credential()
+	j.board.detail(fmt.Sprintf("%s %.19s…", c.KeyType, c.KeyHash))
+	return nil
+}
+
+func (j *join) readSettings(ctx context.Context) error {
+	m, err := j.link.GetMachine(ctx)
+	if err != nil {
+		return err
+	}
+	j.attempt.seen = revisionOf(m)
+	if j.spec, err = j.resolve(ctx, m.Spec); err != nil {
+		return err
+	}
+	j.serverVersion, err = j.link.ServerVersion(ctx)
+	return err
+}
+
+func (j *join) pull(ctx context.Context) error {
+	j.certificate = sync.OnceValue(func() error { return j.ensureCertificate(ctx, j.spec.Name) })
+	go j.certificate() //nolint:errcheck // The next step takes the result.
+
+	store, err := image.Open(j.state.Store())
+	if err != nil {
+		return err
+	}
+	opts := image.PullOptions{PlainHTTP: j.spec.PlainHTTPRegistries, Progress: func(p image.Progress) {
+		detail := fmt.Sprintf("%s, %d of %d MB", j.spec.Image, p.Done/1e6, p.Total/1e6)
+		if p.Pause > 0 {
+			detail += fmt.Sprintf("; the registry asks for a pause of %s", p.Pause.Round(time.Second))
+		}
+		j.board.detail(detail)
+	}}
+	for _, c := range j.link.Credential().Grant.PullCredentials {
+		opts.Credentials = append(opts.Credentials, image.Credential(c))
+	}
+	j.board.detail(j.spec.Image)
+	j.image, err = store.Pull(ctx, j.spec.Image, opts)
+	return err
+}
+
+func (j *join) fillSlot(ctx context.Context) (err error) {
+	now := j.machine.committed
+	if now != nil && now.Image.Digest == j.image.Digest && now.Spec.SameFiles(j.spec) {
+		return nil
+	}
+	if j.next, err = stage(ctx, j.state, idleSlot(now), j.spec, j.image); err != nil {
+		return err
+	}
+	j.board.detail("kubelet " + j.next.KubernetesVersion)
+	if err := j.spec.CheckKubelet(j.next.KubernetesVersion, j.serverVersion); err != nil {
+		return newProblem(reasonVersionSkew, needsPerson, "%v", err)
+	}
+	return nil
+}
+
+func (j *join) commit(ctx context.Context) error {
+	if err := bootstrap.InstallMachine(ctx, j.state); err != nil {
+		return err
+	}
+	if j.next == nil {
+		return j.machine.setLive(resolve.Live(j.link.Credential().Grant, j.cfg.Node))
+	}
+	// Stopping first keeps the running slot the committed one, wherever this is interrupted.
+	if err := j.machine.stop(ctx); err != nil {
+		return err
+	}
+	return j.machine.save(*j.next)
+}
+
+func (j *join) start(ctx context.Context) error {
+	j.machine.keep(ctx)
+	return j.machine.await(ctx, j.wake, 5*time.Minute, func() bool { return j.machine.running.Alive() })
+}
+
+func (j *join) awaitNode(ctx context.Context) error {
+	j.board.detail("node/" + j.spec.Name)
+	return j.machine.await(ctx, j.wake, registerTimeout, j.machine.bootstrapped)
+}

@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/node"
+)
+
+// JournalArgs returns journalctl's arguments for the journal that holds a unit's log. The machine's journal is read
+// from the host, so that it can be read while the machine is down.
+func JournalArgs(stateDir, unit string) ([]string, error) {
+	if unit == hostpath.AgentUnit || unit == hostpath.MachineUnit {
+		return nil, nil
+	}
+	dir := onHost(hostpath.State(stateDir), node.Journal)
+	if _, err := os.Stat(dir); err != nil {
+		return nil, fmt.Errorf("%s has no log, because the machine has never run; see `berth status`", unit)
+	}
+	return []string{"--directory=" + dir}, nil
+}
+
+// lastWords quotes the line that best explains why a unit failed, as the end of a sentence.
+func lastWords(ctx context.Context, state hostpath.State, unit string) string {
+	args, err := JournalArgs(string(state), unit)
+	if err != nil {
+		return ""
+	}
+	args = append(args, "--quiet", "--output=cat", "--lines=200", "_SYSTEMD_UNIT="+unit)
+	out, _ := exec.CommandContext(ctx, "journalctl", args...).Output()
+	more := fmt.Sprintf("see `berth logs %s`", strings.TrimPrefix(strings.TrimSuffix(unit, ".service"), "berth-"))
+	if unit == node.SetupUnit {
+		more = "see `berth logs berth-setup`"
+	}
+	if line := tellingLine(string(out)); line != "" {
+		return ": " + line + " (" + more + ")"
+	}
+	return "; " + more
+}
+
+var (
+	errorLine = regexp.MustCompile(`^(panic: |fatal error: |[EF]\d{4} |Error: |berth: )|level=(error|fatal)|\[(ERROR|FATAL)\]`)
+	// logHeader is the time, process and source line, which differ at each crash and say nothing.
+	logHeader = regexp.MustCompile(`^([IWEF]\d{4} [\d:.]+ +\d+ [^ ]+\] |time="[^"]+" level=\w+ )`)
+	stackLine = regexp.MustCompile(`^(\t|goroutine \d+|created by |\S+\(.*\)$)`)
+)
+
+// tellingLine returns the last line, unless that is mere information or a stack trace and an error came before it.
+func tellingLine(log string) string {
+	lines := slices.DeleteFunc(strings.Split(log, "\n"), func(l string) bool { return strings.TrimSpace(l) == "" })
+	if len(lines) == 0 {
+		return ""
+	}
+	line := lines[len(lines)-1]
+	if logHeader.MatchString(line) || stackLine.MatchString(line) {
+		for _, earlier := range slices.Backward(lines) {
+			if errorLine.MatchString(earlier) {
+				line = earlier
+				break
+			}
+		}
+	}
+	return strings.TrimSpace(logHeader.ReplaceAllString(line, ""))
+}

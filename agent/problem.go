@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/resolve"
+	"github.com/berth-project/berth/internal/status"
+)
+
+// The reasons that the agent gives, beside those of the controller's refusals. docs/troubleshooting.md explains each.
+const (
+	reasonAPIError              = "APIError"
+	reasonAPIServerUnreachable  = "APIServerUnreachable"
+	reasonCertificateNotIssued  = "CertificateNotIssued"
+	reasonClockWrong            = "ClockWrong"
+	reasonContainerdFailed      = "ContainerdFailed"
+	reasonControllerUnreachable = "ControllerUnreachable"
+	reasonControllerUntrusted   = "ControllerUntrusted"
+	reasonCoreDNSFailed         = "CoreDNSFailed"
+	reasonDiskFull              = "DiskFull"
+	reasonEnrolmentFailed       = "EnrolmentFailed"
+	reasonImageAccessDenied     = "ImageAccessDenied"
+	reasonImageCorrupt          = "ImageCorrupt"
+	reasonImageNotFound         = "ImageNotFound"
+	reasonImagePullFailed       = "ImagePullFailed"
+	reasonImageUnusable         = "ImageUnusable"
+	reasonInvalidConfig         = "InvalidConfig"
+	reasonInvalidSpec           = "InvalidSpec"
+	reasonKeyUnavailable        = "KeyUnavailable"
+	reasonKubeletFailed         = "KubeletFailed"
+	reasonMachineFailed         = "MachineFailed"
+	reasonNodeNotReady          = "NodeNotReady"
+	reasonNotRegistered         = "NodeNotRegistered"
+	reasonStagingFailed         = "StagingFailed"
+	reasonStarting              = "Starting"
+	reasonVersionSkew           = "VersionSkew"
+)
+
+const (
+	needsPerson = true
+	mayPass     = false
+)
+
+// causes turns errors into reasons. The first that matches is taken.
+var causes = []struct {
+	err         error
+	reason      string
+	needsPerson bool
+}{
+	{syscall.ENOSPC, reasonDiskFull, needsPerson},
+	{syscall.EDQUOT, reasonDiskFull, needsPerson},
+	{image.ErrNotFound, reasonImageNotFound, needsPerson},
+	{image.ErrDenied, reasonImageAccessDenied, needsPerson},
+	{image.ErrCorrupt, reasonImageCorrupt, needsPerson},
+	{image.ErrPlatform, reasonImageUnusable, needsPerson},
+	{controllerlink.ErrKey, reasonKeyUnavailable, needsPerson},
+	{controllerlink.ErrControllerUntrusted, reasonControllerUntrusted, needsPerson},
+	{controllerlink.ErrControllerUnreachable, reasonControllerUnreachable, mayPass},
+	{controllerlink.ErrAPIServerUnreachable, reasonAPIServerUnreachable, mayPass},
+	{controllerlink.ErrClock, reasonClockWrong, mayPass},
+	{controllerlink.ErrCertificate, reasonCertificateNotIssued, mayPass},
+}
+
+// classify is the one place where an error becomes something to report. It returns nil for nil.
+func classify(err error, fallback string) *status.Problem {
+	if err == nil {
+		return nil
+	}
+	if p, ok := errors.AsType[*status.Problem](err); ok {
+		return p
+	}
+	if refusal, ok := errors.AsType[*enroll.Refusal](err); ok {
+		return newProblem(string(refusal.Reason), !refusal.Reason.Passing(), "%v", err)
+	}
+	if _, ok := errors.AsType[resolve.Faults](err); ok {
+		return newProblem(reasonInvalidSpec, needsPerson, "%v", err)
+	}
+	for _, c := range causes {
+		if errors.Is(err, c.err) {
+			return newProblem(c.reason, c.needsPerson, "%v", err)
+		}
+	}
+	return newProblem(fallback, mayPass, "%v", err)
+}
+
+func newProblem(reason string, needsPerson bool, format string, args ...any) *status.Problem {
+	return &status.Problem{Reason: reason, Message: clip(fmt.Sprintf(format, args...)), NeedsPerson: needsPerson}
+}
+
+// maxMessage keeps a Machine small, whatever a registry or a crashing program says.
+const maxMessage = 1000
+
+func clip(message string) string {
+	if len(message) > maxMessage {
+		message = message[:maxMessage] + "…"
+	}
+	return strings.ToValidUTF8(message, "")
+}

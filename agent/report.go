@@ -1,0 +1,151 @@
+package agent
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/status"
+	"github.com/berth-project/berth/internal/version"
+)
+
+// view is all that a report is made from.
+type view struct {
+	committed *commit
+	nodeIP    string
+	// step is the title of the join step under way.
+	step     string
+	starting bool
+	// node is nil until this boot's kubelet has written it.
+	node *corev1.Node
+	// Each problem may be nil.
+	disk, attempt, machine, config, renewal, apiServer *status.Problem
+	drift                                              *metav1.Condition
+}
+
+// report is the one way by which the daemon's state reaches the cluster and the command line.
+func (d *daemon) report() {
+	renewal, apiServer := d.link.Trouble()
+	v := view{
+		committed: d.machine.committed,
+		step:      d.attempt.running,
+		starting:  d.machine.starting(),
+		node:      d.machine.freshNode(),
+		disk:      diskProblem(d.state),
+		attempt:   d.attempt.problem,
+		machine:   cmp.Or(d.machine.problem, classify(d.machine.upkeepErr, reasonMachineFailed)),
+		config:    d.configProblem,
+		renewal:   classify(renewal, reasonEnrolmentFailed),
+		apiServer: classify(apiServer, reasonAPIServerUnreachable),
+		drift:     d.drift.condition,
+	}
+	if ip := currentNodeIP(); ip.IsValid() && v.committed != nil {
+		v.nodeIP = ip.String()
+	}
+	d.link.Report(v.observation())
+	d.board.update(func(h *status.Host) {
+		h.State, h.Problems, h.Machine = v.state(), v.problems(), v.describeMachine()
+		if c := d.link.Credential(); c != nil {
+			h.Identity = &status.Identity{
+				Controller: c.Grant.Controller.URL, KeyType: string(c.KeyType), KeyHash: string(c.KeyHash), RenewsAt: c.RenewAt,
+			}
+		}
+	})
+}
+
+func (v view) bootstrapped() bool { return v.committed != nil && v.committed.Bootstrapped }
+
+func (v view) observation() controllerlink.Observation {
+	o := controllerlink.Observation{Agent: v1alpha3.AgentStatus{Version: version.Version, NodeIP: v.nodeIP}}
+	if c := v.committed; c != nil {
+		o.Agent.Image, o.Agent.ImageDigest, o.Agent.KubernetesVersion = c.Spec.Image, c.Image.Digest, c.KubernetesVersion
+	}
+	add := func(conditionType string, p *status.Problem, otherwise metav1.ConditionStatus, reason, message string) {
+		c := metav1.Condition{Type: conditionType, Status: otherwise, Reason: reason, Message: message}
+		if p != nil {
+			c.Status, c.Reason, c.Message = metav1.ConditionFalse, p.Reason, p.Message
+		}
+		o.Conditions = append(o.Conditions, c)
+	}
+	if !v.bootstrapped() {
+		add(v1alpha3.MachineConditionAgentBootstrapped, v.attempt, metav1.ConditionFalse, v1alpha3.ReasonRunning, v.step)
+		return o
+	}
+	add(v1alpha3.MachineConditionAgentBootstrapped, nil, metav1.ConditionTrue, v1alpha3.ReasonSucceeded, "the kubelet has registered its Node")
+	if fault := cmp.Or(v.disk, v.machine, v.attempt, v.config); v.starting {
+		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionUnknown, reasonStarting, "the machine is starting")
+	} else {
+		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionTrue, "Healthy", "the machine's services answer")
+	}
+	if v.drift != nil {
+		o.Conditions = append(o.Conditions, *v.drift)
+	}
+	return o
+}
+
+func (v view) state() status.State {
+	switch {
+	case !v.bootstrapped():
+		return status.Joining
+	case v.machine == nil && v.apiServer == nil && v.nodeProblem() == nil:
+		return status.Ready
+	default:
+		return status.NotReady
+	}
+}
+
+// problems lists causes before their effects, and each reason once.
+func (v view) problems() []status.Problem {
+	all := []*status.Problem{v.attempt, v.disk, v.machine, v.config, v.renewal, v.apiServer}
+	if v.bootstrapped() {
+		all[0], all[1] = v.disk, v.attempt
+		if v.machine == nil && v.apiServer == nil {
+			all = append(all, v.nodeProblem())
+		}
+	}
+	var problems []status.Problem
+	for _, p := range all {
+		if p != nil && !slices.ContainsFunc(problems, func(known status.Problem) bool { return known.Reason == p.Reason }) {
+			problems = append(problems, *p)
+		}
+	}
+	return problems
+}
+
+func (v view) nodeProblem() *status.Problem {
+	switch {
+	case v.starting:
+		return newProblem(reasonStarting, mayPass, "the machine is starting")
+	case v.node == nil:
+		return newProblem(reasonNotRegistered, mayPass, "the kubelet has not reported to the cluster since the machine started")
+	}
+	message := "the kubelet has not said whether it is ready"
+	for _, c := range v.node.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			if c.Status == corev1.ConditionTrue {
+				return nil
+			}
+			message = c.Message
+		}
+	}
+	if strings.Contains(message, "NetworkPluginNotReady") {
+		message = "it has no pod network yet: the cluster's CNI must run on it and write to /etc/cni/net.d"
+	}
+	return newProblem(reasonNodeNotReady, mayPass, "the Node is not Ready: %s", message)
+}
+
+func (v view) describeMachine() *status.Machine {
+	c := v.committed
+	if c == nil {
+		return nil
+	}
+	return &status.Machine{
+		NodeName: c.Spec.Name, NodeIP: v.nodeIP, Image: c.Spec.Image, ImageDigest: c.Image.Digest,
+		KubernetesVersion: c.KubernetesVersion, Slot: c.Slot,
+	}
+}

@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/nspawn"
+)
+
+// stage fills a slot, and rejects an image that could not be a node. It leaves the running machine alone.
+func stage(ctx context.Context, state hostpath.State, slotName string, spec node.Spec, img image.Image) (*commit, error) {
+	next := &commit{Slot: slotName, Spec: spec, Image: img}
+	slot, err := next.slot(state)
+	if err != nil {
+		return nil, err
+	}
+	keepsCapability, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
+	var files []nspawn.File
+	for _, f := range node.SlotFiles(spec, node.Host{CannotLowerOOMScore: keepsCapability == 0}) {
+		files = append(files, nspawn.File(f))
+	}
+	if err := slot.Fill(files); err != nil {
+		return nil, err
+	}
+	if err := bootstrap.LoadModules(ctx, state); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return next, slot.Examine(func(tree nspawn.Tree) (err error) {
+		if next.KubernetesVersion, err = examine(ctx, tree, spec); err != nil {
+			return newProblem(reasonImageUnusable, needsPerson, "%s cannot be a node: %v", spec.Image, err)
+		}
+		return nil
+	})
+}
+
+// examine returns the kubelet's version.
+func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, error) {
+	needed := []string{"systemctl", "containerd", "runc", "kubelet"}
+	if spec.LocalDNS != nil {
+		needed = append(needed, "coredns")
+	}
+	missing := slices.DeleteFunc(needed, func(program string) bool {
+		_, found := tree.Find(program)
+		return found
+	})
+	if len(missing) > 0 {
+		return "", fmt.Errorf("it has no %s", strings.Join(missing, ", no "))
+	}
+	// Running init shows that its loader and libraries resolve, which a layer with a real /lib would undo.
+	init, found := tree.Find("/usr/lib/systemd/systemd")
+	if !found {
+		init = "/lib/systemd/systemd"
+	}
+	if _, err := tree.Output(ctx, init, "--version"); err != nil {
+		return "", err
+	}
+	if err := checkPlugins(ctx, tree, spec.LocalDNS); err != nil {
+		return "", err
+	}
+	out, err := tree.Output(ctx, "kubelet", "--version")
+	if err != nil {
+		return "", err
+	}
+	version, found := strings.CutPrefix(strings.TrimSpace(out), "Kubernetes ")
+	if !found {
+		return "", errors.New("`kubelet --version` prints no version")
+	}
+	return version, nil
+}
+
+func checkPlugins(ctx context.Context, tree nspawn.Tree, dns *node.LocalDNS) error {
+	if dns == nil || len(dns.RequiredPlugins) == 0 {
+		return nil
+	}
+	out, err := tree.Output(ctx, "coredns", "-plugins")
+	if err != nil {
+		return err
+	}
+	// Older versions put "dns." before each name.
+	have := strings.Fields(strings.ReplaceAll(out, " dns.", " "))
+	for _, plugin := range dns.RequiredPlugins {
+		if !slices.Contains(have, plugin) {
+			return fmt.Errorf("its CoreDNS lacks the plugin %q, which localDNS.requiredPlugins lists", plugin)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/status"
+)
+
+// step is one named piece of work. It is safe to repeat, and quick when its work is already done.
+type step struct {
+	name string
+	// title is for people. A step without one is routine, and is mentioned only if it fails.
+	title string
+	// reason is given to a failure that has no more exact one.
+	reason string
+	run    func(context.Context) error
+}
+
+// attempt is how the last run of steps went, and when the next is due.
+type attempt struct {
+	// running is the title of the step under way.
+	running string
+	// problem stands until its step passes, so that retries do not make the Machine's status flicker.
+	problem    *status.Problem
+	failedStep string
+	backoff    wait.Backoff
+	retryAt    time.Time
+	// seen is the Machine as it was then. An edit is worth trying at once.
+	seen revision
+}
+
+type revision struct {
+	uid        types.UID
+	generation int64
+}
+
+func revisionOf(m *v1alpha3.Machine) revision {
+	if m == nil {
+		return revision{}
+	}
+	return revision{m.UID, m.Generation}
+}
+
+func (a *attempt) due(asked bool, m *v1alpha3.Machine) bool {
+	if asked || a.problem == nil || a.seen != revisionOf(m) {
+		a.seen = revisionOf(m)
+		a.backoff = wait.Backoff{Duration: time.Second, Factor: 1.5, Jitter: 0.5, Steps: 1 << 30, Cap: 2 * time.Minute}
+		return true
+	}
+	return !time.Now().Before(a.retryAt)
+}
+
+// try runs steps in order until one fails.
+func (d *daemon) try(ctx context.Context, steps []step) {
+	a := &d.attempt
+	defer func() { a.running = "" }()
+	for _, s := range steps {
+		started := time.Now()
+		if s.title != "" {
+			a.running = s.title
+			d.board.beginStep(s.name, s.title)
+			d.report()
+		}
+		err := s.run(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			a.problem, a.failedStep = classify(err, s.reason), s.name
+			a.retryAt = time.Now().Add(a.backoff.Step())
+			return
+		}
+		if s.title != "" {
+			d.board.endStep()
+			// Steps that only lead up to the one that keeps failing would fill the log.
+			if a.problem == nil || a.failedStep == s.name {
+				slog.Info("step done", "step", s.name, "took", time.Since(started).Round(time.Millisecond))
+			}
+		}
+		if a.failedStep == s.name {
+			a.problem, a.failedStep = nil, ""
+		}
+	}
+	a.problem, a.failedStep = nil, ""
+}

@@ -1,0 +1,216 @@
+package controllerlink
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	apiversion "k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/gentype"
+	"k8s.io/client-go/rest"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/version"
+)
+
+// ErrAPIServerUnreachable marks a request that got no answer.
+var ErrAPIServerUnreachable = errors.New("the API server cannot be reached")
+
+// requestTimeout bounds every request but a watch.
+const requestTimeout = 20 * time.Second
+
+func userAgent() string { return "berth/" + version.Version }
+
+// scheme knows only the kinds that the agent uses. client-go's own would double the binary.
+var scheme = sync.OnceValue(func() *runtime.Scheme {
+	s := runtime.NewScheme()
+	s.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ConfigMap{}, &corev1.Node{}, &corev1.NodeList{})
+	metav1.AddToGroupVersion(s, corev1.SchemeGroupVersion)
+	if err := errors.Join(certificatesv1.AddToScheme(s), v1alpha3.AddToScheme(s)); err != nil {
+		panic(err)
+	}
+	return s
+})
+
+func restClient(host string, client *http.Client, gv schema.GroupVersion) (rest.Interface, error) {
+	config := &rest.Config{Host: host, APIPath: "/apis", QPS: 20, Burst: 40, WarningHandler: rest.NoWarnings{}}
+	if gv.Group == "" {
+		config.APIPath = "/api"
+	}
+	config.GroupVersion = &gv
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme()).WithoutConversion()
+	return rest.RESTClientForConfigAndClient(config, client)
+}
+
+// object is a pointer to an API struct.
+type object[T any] interface {
+	*T
+	runtime.Object
+	metav1.Object
+}
+
+type list[T any] interface {
+	*T
+	runtime.Object
+}
+
+func typed[T, L any, PT object[T], PL list[L]](client rest.Interface, resource, namespace string) *gentype.ClientWithList[PT, PL] {
+	return gentype.NewClientWithList(resource, client, runtime.NewParameterCodec(scheme()), namespace,
+		func() PT { return new(T) }, func() PL { return new(L) })
+}
+
+// api is the API server as the Machine's ServiceAccount sees it. Its clients are made once; each request goes to the
+// address, and with the token, of the latest grant.
+type api struct {
+	core       rest.Interface
+	machines   *gentype.ClientWithList[*v1alpha3.Machine, *v1alpha3.MachineList]
+	configMaps *gentype.ClientWithList[*corev1.ConfigMap, *corev1.ConfigMapList]
+	csrs       *gentype.ClientWithList[*certificatesv1.CertificateSigningRequest, *certificatesv1.CertificateSigningRequestList]
+
+	onRejected func(token string)
+	onChange   func()
+
+	mu        sync.Mutex
+	grant     enroll.Grant
+	base      *url.URL
+	transport http.RoundTripper
+	lastErr   error
+}
+
+func newAPI(onRejected func(token string), onChange func()) (*api, error) {
+	a := &api{onRejected: onRejected, onChange: onChange}
+	const placeholder = "https://api-server"
+	client := &http.Client{Transport: a}
+	core, coreErr := restClient(placeholder, client, corev1.SchemeGroupVersion)
+	berth, berthErr := restClient(placeholder, client, v1alpha3.GroupVersion)
+	certificates, certificatesErr := restClient(placeholder, client, certificatesv1.SchemeGroupVersion)
+	a.core = core
+	a.machines = typed[v1alpha3.Machine, v1alpha3.MachineList](berth, "machines", "")
+	a.configMaps = typed[corev1.ConfigMap, corev1.ConfigMapList](core, "configmaps", clusterconfig.Namespace)
+	a.csrs = typed[certificatesv1.CertificateSigningRequest, certificatesv1.CertificateSigningRequestList](
+		certificates, "certificatesigningrequests", "")
+	return a, errors.Join(coreErr, berthErr, certificatesErr)
+}
+
+func dial() func(context.Context, string, string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+}
+
+func (a *api) use(grant enroll.Grant) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.transport == nil || a.grant.APIServer != grant.APIServer {
+		base, err := url.Parse(grant.APIServer.URL)
+		if err != nil {
+			return fmt.Errorf("the controller gave a bad address for the API server: %w", err)
+		}
+		transport, err := rest.TransportFor(&rest.Config{
+			TLSClientConfig: rest.TLSClientConfig{CAData: []byte(grant.APIServer.CA)}, Dial: dial(),
+		})
+		if err != nil {
+			return fmt.Errorf("the controller gave a bad CA for the API server: %w", err)
+		}
+		utilnet.CloseIdleConnectionsFor(a.transport)
+		a.base, a.transport, a.lastErr = base, transport, nil
+	}
+	a.grant = grant
+	return nil
+}
+
+// RoundTrip addresses and signs a request, and notes what its fate says about the link.
+func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
+	a.mu.Lock()
+	base, transport, token := a.base, a.transport, a.grant.Token
+	a.mu.Unlock()
+	if transport == nil {
+		return nil, errors.New("the host has not been admitted")
+	}
+	request = request.Clone(request.Context())
+	target := base.JoinPath(request.URL.EscapedPath())
+	target.RawQuery = request.URL.RawQuery
+	request.URL, request.Host = target, ""
+	request.Header.Set("Authorization", "Bearer "+token)
+	request.Header.Set("User-Agent", userAgent())
+
+	response, err := transport.RoundTrip(request)
+	if errors.Is(request.Context().Err(), context.Canceled) {
+		return response, err
+	}
+	if err != nil {
+		err = fmt.Errorf("%w at %s: %w", ErrAPIServerUnreachable, base, err)
+	} else if response.StatusCode == http.StatusUnauthorized {
+		a.onRejected(token)
+	}
+	a.mu.Lock()
+	changed := (a.lastErr == nil) != (err == nil)
+	a.lastErr = err
+	a.mu.Unlock()
+	if changed {
+		a.onChange()
+	}
+	return response, err
+}
+
+func (a *api) unreachable() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.lastErr
+}
+
+// plain drops the request's URL from an error, since it holds the placeholder and not the real address.
+func plain(err error) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err
+	}
+	return err
+}
+
+func (a *api) version(ctx context.Context) (string, error) {
+	raw, err := a.core.Get().AbsPath("/version").Timeout(requestTimeout).DoRaw(ctx)
+	if err != nil {
+		return "", plain(err)
+	}
+	var info apiversion.Info
+	err = json.Unmarshal(raw, &info)
+	return info.GitVersion, err
+}
+
+// answers reports whether a grant's API server can be reached.
+func answers(ctx context.Context, grant enroll.Grant) bool {
+	probe, err := newAPI(func(string) {}, func() {})
+	if err != nil || probe.use(grant) != nil {
+		return false
+	}
+	defer utilnet.CloseIdleConnectionsFor(probe.transport)
+	_, err = probe.version(ctx)
+	return err == nil
+}
+
+// ServerVersion returns the API server's version.
+func (l *Link) ServerVersion(ctx context.Context) (string, error) { return l.api.version(ctx) }
+
+// ClusterConfig reads the cluster's defaults.
+func (l *Link) ClusterConfig(ctx context.Context) (clusterconfig.Config, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	cm, err := l.api.configMaps.Get(ctx, clusterconfig.ConfigMap, metav1.GetOptions{})
+	if err != nil {
+		return clusterconfig.Config{}, plain(err)
+	}
+	return clusterconfig.Parse(cm.Data)
+}

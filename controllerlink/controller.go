@@ -1,0 +1,166 @@
+package controllerlink
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/berth-project/berth/internal/enroll"
+)
+
+// The ways in which an enrolment fails before the controller has a say. Its own "no" is an *enroll.Refusal.
+var (
+	ErrControllerUnreachable = errors.New("the controller cannot be reached")
+	ErrControllerUntrusted   = errors.New("the controller is not trusted")
+	ErrClock                 = errors.New("the host's clock may be wrong")
+)
+
+// Controller is the controller's address and one of the two means to recognise it.
+type Controller struct {
+	URL string
+	// CAHash is the hash of the CA's public key. The controller sends that CA along with its certificate.
+	CAHash string
+	// CA is a PEM bundle.
+	CA string
+}
+
+// Probe checks that the controller can be reached and is the one expected. It sends nothing about the host.
+func (c Controller) Probe(ctx context.Context) error {
+	s := c.newSession()
+	defer s.close()
+	response, err := s.send(ctx, http.MethodHead, "/", nil)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+// exchange proves the key. request lacks only the proof.
+func (c Controller) exchange(ctx context.Context, name string, k key, request enroll.GrantRequest) (enroll.Grant, error) {
+	s := c.newSession()
+	defer s.close()
+	opening := enroll.ChallengeRequest{Name: name}
+	k.introduce(&opening)
+	challenge, err := post[enroll.Challenge](ctx, s, enroll.ChallengePath, opening)
+	if err != nil {
+		return enroll.Grant{}, err
+	}
+	request.Sealed, request.CAHash = challenge.Sealed, s.verifiedBy
+	if err := k.prove(challenge, enroll.Binding(challenge.Nonce, name, request.CAHash), &request); err != nil {
+		return enroll.Grant{}, err
+	}
+	return post[enroll.Grant](ctx, s, enroll.GrantPath, request)
+}
+
+// session is the connection of one exchange.
+type session struct {
+	Controller
+	client *http.Client
+	// verifiedBy is the CA that vouched for the last answer.
+	verifiedBy enroll.Hash
+}
+
+func (c Controller) newSession() *session {
+	return &session{Controller: c, client: &http.Client{
+		Timeout:       time.Minute,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 20 * time.Second,
+			TLSClientConfig: &tls.Config{
+				// The root may be known only by its hash, so VerifyConnection does all the verifying.
+				InsecureSkipVerify: true,
+				VerifyConnection: func(cs tls.ConnectionState) error {
+					_, err := c.verify(cs.PeerCertificates, time.Now())
+					return err
+				},
+			},
+		},
+	}}
+}
+
+func (s *session) close() { s.client.CloseIdleConnections() }
+
+// verify returns the hash of the CA that vouches for a chain.
+func (c Controller) verify(chain []*x509.Certificate, now time.Time) (enroll.Hash, error) {
+	u, err := url.Parse(c.URL)
+	if err != nil {
+		return "", err
+	}
+	opts := x509.VerifyOptions{DNSName: u.Hostname(), CurrentTime: now, Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	anchored := opts.Roots.AppendCertsFromPEM([]byte(c.CA))
+	for _, cert := range chain {
+		opts.Intermediates.AddCert(cert)
+		if cert.IsCA && enroll.HashKey(cert.RawSubjectPublicKeyInfo) == enroll.Hash(c.CAHash) {
+			opts.Roots.AddCert(cert)
+			anchored = true
+		}
+	}
+	if !anchored {
+		// The hash that it did show is left out, so that nobody is tempted to paste it.
+		return "", fmt.Errorf("%w: the CA hash %s is not that of the server at %s", ErrControllerUntrusted, c.CAHash, c.URL)
+	}
+	verified, err := chain[0].Verify(opts)
+	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
+		return "", fmt.Errorf("%w: it says %s, and the controller's certificate is valid from %s to %s", ErrClock,
+			now.UTC().Format(time.RFC3339), invalid.Cert.NotBefore.Format(time.RFC3339), invalid.Cert.NotAfter.Format(time.RFC3339))
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w: %s: %w", ErrControllerUntrusted, c.URL, err)
+	}
+	return enroll.HashKey(verified[0][len(verified[0])-1].RawSubjectPublicKeyInfo), nil
+}
+
+func (s *session) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, s.URL+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("User-Agent", userAgent())
+	response, err := s.client.Do(request)
+	if err == nil {
+		return response, nil
+	}
+	if err = errors.Unwrap(err); errors.Is(err, ErrControllerUntrusted) || errors.Is(err, ErrClock) {
+		return nil, err
+	}
+	return nil, fmt.Errorf("%w at %s: %w", ErrControllerUnreachable, s.URL, err)
+}
+
+func post[Answer, Request any](ctx context.Context, s *session, path string, request Request) (answer Answer, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return answer, err
+	}
+	response, err := s.send(ctx, http.MethodPost, path, body)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	if s.verifiedBy, err = s.verify(response.TLS.PeerCertificates, time.Now()); err != nil {
+		return answer, err
+	}
+	decoder := json.NewDecoder(io.LimitReader(response.Body, enroll.MaxBody))
+	if response.StatusCode == http.StatusOK {
+		if err := decoder.Decode(&answer); err != nil {
+			return answer, fmt.Errorf("%w at %s: reading its answer: %w", ErrControllerUnreachable, s.URL, err)
+		}
+		return answer, nil
+	}
+	refusal := &enroll.Refusal{}
+	if decoder.Decode(refusal) != nil || refusal.Reason == "" {
+		return answer, fmt.Errorf("%w at %s: the server there answered %s", ErrControllerUnreachable, s.URL, response.Status)
+	}
+	return answer, refusal
+}

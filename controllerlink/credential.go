@@ -1,0 +1,44 @@
+package controllerlink
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/hostpath"
+)
+
+// Credential is the controller's latest grant, and the key that earned it.
+type Credential struct {
+	Grant   enroll.Grant     `json:"grant"`
+	KeyType v1alpha3.KeyType `json:"keyType"`
+	KeyHash enroll.Hash      `json:"keyHash"`
+	// Received and RenewAt are by the host's clock, which need not agree with the cluster's.
+	Received time.Time `json:"received"`
+	RenewAt  time.Time `json:"renewAt"`
+}
+
+// StoredCredential returns nil for a host that was never admitted.
+func StoredCredential(stateDir string) (*Credential, error) {
+	return credentialFile(hostpath.State(stateDir)).Load()
+}
+
+func credentialFile(state hostpath.State) durable.State[Credential] {
+	return durable.State[Credential]{Path: state.Credential(), Format: 1}
+}
+
+// newCredential sets the renewal at about a third of the token's life, which leaves the rest for outages.
+func newCredential(grant enroll.Grant, k key, now time.Time) *Credential {
+	third := max(grant.ExpiresAt.Sub(grant.IssuedAt)/3, time.Minute)
+	now = now.Round(0)
+	c := &Credential{Grant: grant, Received: now, RenewAt: now.Add(third*4/5 + rand.N(third*2/5))}
+	c.KeyType, c.KeyHash = k.identity()
+	return c
+}
+
+// due is also true after the clock was set back, when RenewAt no longer means anything.
+func (c *Credential) due(now time.Time) bool {
+	return !now.Before(c.RenewAt) || now.Before(c.Received.Add(-time.Minute))
+}

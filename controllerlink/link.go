@@ -1,0 +1,278 @@
+// Package controllerlink is the agent's only door to the cluster: it enrols, renews, watches and reports.
+//
+// The host's key stays in its TPM, or in a file that only root can read. Proving it to the controller earns a
+// short-lived token for the Machine's own ServiceAccount, which never leaves this package. The kubelet's key is made
+// here, and then belongs to the kubelet, which rotates it.
+package controllerlink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/hostpath"
+)
+
+// Options say who the host is, and whom it asks.
+type Options struct {
+	Name       string
+	Controller Controller
+	// TPM is a device or socket. If it is empty, the host's key is a file in StateDir.
+	TPM      string
+	StateDir string
+	// Changed is called, from any goroutine, when the credential, the Machine's spec or the link's health changes.
+	Changed func()
+}
+
+// Link holds one host's credential, and keeps it fresh.
+type Link struct {
+	opts  Options
+	state hostpath.State
+	api   *api
+	// enrolling makes exchanges take turns: a TPM has room for only one.
+	enrolling sync.Mutex
+	// wake tells Run to look again at the credential, and unreported tells it to look again at the Machine's status.
+	wake, unreported signal
+
+	mu         sync.Mutex
+	credential *Credential
+	// bootstraps says that the token was issued for requesting the kubelet's certificate, and is yet to be used so.
+	bootstraps bool
+	// rejected says that the cluster no longer knows the token.
+	rejected    bool
+	renewalErr  error
+	machine     *v1alpha3.Machine
+	observation *Observation
+}
+
+// Open reads the stored credential, if there is one. It needs no network.
+func Open(opts Options) (*Link, error) {
+	l := &Link{opts: opts, state: hostpath.State(opts.StateDir), wake: newSignal(), unreported: newSignal()}
+	var err error
+	if l.api, err = newAPI(l.reject, opts.Changed); err != nil {
+		return nil, err
+	}
+	if l.credential, err = StoredCredential(opts.StateDir); err != nil || l.credential == nil {
+		return l, err
+	}
+	return l, l.api.use(l.credential.Grant)
+}
+
+// Credential returns the latest credential, or nil if the host was never admitted.
+func (l *Link) Credential() *Credential {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.credential
+}
+
+// Trouble returns why the latest renewal failed, and why the latest request did not reach the API server.
+func (l *Link) Trouble() (renewal, apiServer error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.renewalErr, l.api.unreachable()
+}
+
+// Connect makes sure that the host holds a credential that the cluster has not rejected, and enrols if it does not.
+// Afterwards no join token is left on the host.
+func (l *Link) Connect(ctx context.Context) error {
+	l.enrolling.Lock()
+	defer l.enrolling.Unlock()
+	l.mu.Lock()
+	usable := l.credential != nil && !l.rejected
+	l.mu.Unlock()
+	if usable && l.HasJoinToken() {
+		// Someone has run join again. That may be because the Machine was deleted a moment ago.
+		_, err := l.GetMachine(ctx)
+		usable = err == nil
+	}
+	if !usable {
+		return l.enrol(ctx, true)
+	}
+	return l.store()
+}
+
+// Renew enrols now, to learn what the controller would answer today.
+func (l *Link) Renew(ctx context.Context) error {
+	l.enrolling.Lock()
+	defer l.enrolling.Unlock()
+	return l.enrol(ctx, true)
+}
+
+// HasJoinToken reports whether `berth join` has left a token that is yet to be used.
+func (l *Link) HasJoinToken() bool {
+	_, err := os.Stat(l.state.JoinToken())
+	return err == nil
+}
+
+// enrol needs l.enrolling held.
+func (l *Link) enrol(ctx context.Context, bootstrap bool) error {
+	next, err := l.obtain(ctx, bootstrap)
+	if err == nil {
+		err = l.api.use(next.Grant)
+	}
+	l.mu.Lock()
+	l.renewalErr = err
+	if err == nil {
+		l.credential, l.bootstraps, l.rejected = next, bootstrap, false
+	}
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	l.wake.send()
+	l.opts.Changed()
+	// The credential works from memory, and with it the agent can tell the cluster that the disk is full.
+	if err := l.store(); err != nil {
+		slog.Warn("the credential is not saved yet", "error", err)
+	}
+	return nil
+}
+
+func (l *Link) store() error {
+	if err := credentialFile(l.state).Save(l.Credential()); err != nil {
+		return err
+	}
+	return durable.Remove(l.state.JoinToken())
+}
+
+func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) {
+	token, err := os.ReadFile(l.state.JoinToken())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	key, err := openKey(l.opts.TPM, l.state.KeyFile())
+	if err != nil {
+		return nil, err
+	}
+	defer key.close()
+
+	previous := l.Credential()
+	request := enroll.GrantRequest{JoinToken: string(token), Bootstrap: bootstrap}
+	var grant enroll.Grant
+	for _, controller := range controllers(l.opts.Controller, previous) {
+		// Only a controller that cannot be reached is passed over. Any answer is the cluster's answer.
+		if grant, err = controller.exchange(ctx, l.opts.Name, key, request); !errors.Is(err, ErrControllerUnreachable) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if previous != nil && previous.Grant.APIServer != grant.APIServer && !answers(ctx, grant) {
+		// A mistyped address must not cut a whole fleet off.
+		kept := grant
+		if kept.APIServer = previous.Grant.APIServer; answers(ctx, kept) {
+			slog.Warn("keeping the API server's old address, because the new one does not answer", "new", grant.APIServer.URL)
+			grant = kept
+		}
+	}
+	return newCredential(grant, key, time.Now()), nil
+}
+
+// controllers lists where to enrol: where the last grant said, then where the configuration says.
+func controllers(configured Controller, previous *Credential) []Controller {
+	if previous == nil {
+		return []Controller{configured}
+	}
+	granted := Controller{URL: previous.Grant.Controller.URL, CA: previous.Grant.Controller.CA}
+	if granted.URL == configured.URL {
+		return []Controller{granted}
+	}
+	return []Controller{granted, {URL: configured.URL, CA: granted.CA}}
+}
+
+// reject notes that the cluster has turned a token down, unless that token was replaced in the meantime.
+func (l *Link) reject(token string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.credential != nil && l.credential.Grant.Token == token && !l.rejected {
+		l.rejected = true
+		l.wake.send()
+	}
+}
+
+// Run renews the credential, watches the Machine and delivers reports, until ctx ends.
+func (l *Link) Run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	tasks.Go(func() { l.deliverReports(ctx) })
+
+	var watched *Credential
+	stopWatch := func() {}
+	defer func() { stopWatch() }()
+	for backoff := renewalBackoff(); ; {
+		l.mu.Lock()
+		credential, rejected := l.credential, l.rejected
+		l.mu.Unlock()
+		if credential != watched {
+			// A fresh watch does not sit out the back-off that the old token has earned.
+			stopWatch()
+			if watched != nil && time.Since(watched.Received) > time.Minute {
+				// A token that is rejected as soon as it is issued does not count as success.
+				backoff = renewalBackoff()
+			}
+			watched, stopWatch = credential, l.watchMachine(ctx, credential)
+		}
+
+		// The wait is short because the clock may be set, or the host suspended, in the middle of it.
+		pause := 10 * time.Minute
+		due := credential != nil && (rejected || credential.due(time.Now()))
+		if due {
+			pause = backoff.Step()
+		} else if credential != nil {
+			pause = min(pause, time.Until(credential.RenewAt))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.wake:
+		case <-time.After(pause):
+			if due {
+				l.renew(ctx, credential, rejected)
+			}
+		}
+	}
+}
+
+// renewalBackoff starts at a random point, so that a fleet that is turned away together does not return together.
+func renewalBackoff() wait.Backoff {
+	return wait.Backoff{Duration: time.Second + rand.N(time.Second), Factor: 2, Jitter: 0.5, Steps: 1 << 30, Cap: time.Minute}
+}
+
+func (l *Link) renew(ctx context.Context, old *Credential, rejected bool) {
+	l.enrolling.Lock()
+	defer l.enrolling.Unlock()
+	if l.Credential() != old {
+		return
+	}
+	before, _ := l.Trouble()
+	switch err := l.enrol(ctx, rejected); {
+	case err == nil:
+		slog.Info("renewed the credential", "next", l.Credential().RenewAt.Format(time.RFC3339))
+	case ctx.Err() == nil && fmt.Sprint(before) != err.Error():
+		l.opts.Changed()
+	}
+}
+
+// signal wakes one goroutine, however often it is sent.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

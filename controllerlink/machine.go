@@ -1,0 +1,175 @@
+package controllerlink
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+)
+
+const fieldManager = "berth-agent"
+
+// rewordAfter is how long a failure keeps its first wording. A crashing program says something new each time.
+const rewordAfter = 30 * time.Second
+
+// GetMachine reads the Machine from the API server.
+func (l *Link) GetMachine(ctx context.Context) (*v1alpha3.Machine, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	m, err := l.api.machines.Get(ctx, l.opts.Name, metav1.GetOptions{})
+	return m, plain(err)
+}
+
+// Machine returns the Machine as last watched, or nil. It must not be changed.
+func (l *Link) Machine() *v1alpha3.Machine {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.machine
+}
+
+func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop func()) {
+	return follow(ctx, l.api.machines, named(l.opts.Name), func(found []*v1alpha3.Machine) {
+		m := only(found)
+		if m != nil && string(m.UID) != credential.Grant.MachineUID {
+			m = nil
+		}
+		l.mu.Lock()
+		old := l.machine
+		l.machine = m
+		l.mu.Unlock()
+		if m == nil && old != nil && string(old.UID) == credential.Grant.MachineUID {
+			l.reject(credential.Grant.Token)
+		}
+		if m == nil || old == nil || m.Generation != old.Generation {
+			l.opts.Changed()
+		}
+		l.unreported.send()
+	})
+}
+
+// Observation is the agent's part of the Machine's status.
+type Observation struct {
+	Agent v1alpha3.AgentStatus
+	// Conditions need no times.
+	Conditions []metav1.Condition
+}
+
+// Report makes the Machine's status say this, as soon as it can and only if it says something else. A later report
+// replaces one that is still waiting.
+func (l *Link) Report(o Observation) {
+	l.mu.Lock()
+	l.observation = &o
+	l.mu.Unlock()
+	l.unreported.send()
+}
+
+func (l *Link) deliverReports(ctx context.Context) {
+	var (
+		again     <-chan time.Time
+		lastWrite time.Time
+		failing   bool
+		// written is the status as the last write left it, until the watch has caught up.
+		written, writtenOver *v1alpha3.Machine
+	)
+	for backoff := renewalBackoff(); ; {
+		wake := l.unreported
+		if failing {
+			wake = nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-again:
+		}
+		l.mu.Lock()
+		watched, observation := l.machine, l.observation
+		l.mu.Unlock()
+		current := watched
+		if watched == writtenOver {
+			current = written
+		}
+		if failing = false; current == nil || observation == nil {
+			continue
+		}
+		status, change := observation.against(current.Status, metav1.Now())
+		if wait := rewordAfter - time.Since(lastWrite); change == reworded && wait > 0 {
+			again = time.After(wait)
+			continue
+		}
+		if change == unchanged {
+			continue
+		}
+		result, err := l.applyStatus(ctx, status)
+		if err != nil {
+			if ctx.Err() == nil && l.api.unreachable() == nil {
+				slog.Warn("the Machine's status was not written", "error", err)
+			}
+			failing, again = true, time.After(backoff.Step())
+			continue
+		}
+		written, writtenOver, lastWrite, backoff = result, watched, time.Now(), renewalBackoff()
+	}
+}
+
+type change int
+
+const (
+	unchanged change = iota
+	// reworded says that only the message of a failure differs.
+	reworded
+	changed
+)
+
+// against returns the status to apply, and how it differs from the present one.
+func (o *Observation) against(present v1alpha3.MachineStatus, now metav1.Time) (v1alpha3.MachineStatus, change) {
+	status, result := v1alpha3.MachineStatus{Agent: &o.Agent}, unchanged
+	if !reflect.DeepEqual(present.Agent, status.Agent) {
+		result = changed
+	}
+	for _, c := range o.Conditions {
+		c.LastTransitionTime = now
+		old := meta.FindStatusCondition(present.Conditions, c.Type)
+		if old != nil && old.Status == c.Status {
+			c.LastTransitionTime = old.LastTransitionTime
+		}
+		switch {
+		case old == nil || old.Status != c.Status || old.Reason != c.Reason || old.ObservedGeneration != c.ObservedGeneration:
+			result = changed
+		case old.Message != c.Message && c.Status == metav1.ConditionFalse && c.Reason != v1alpha3.ReasonRunning:
+			result = max(result, reworded)
+		case old.Message != c.Message:
+			result = changed
+		}
+		status.Conditions = append(status.Conditions, c)
+	}
+	return status, result
+}
+
+func (l *Link) applyStatus(ctx context.Context, status v1alpha3.MachineStatus) (*v1alpha3.Machine, error) {
+	body, err := applyBody("Machine", l.opts.Name, status)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	m, err := l.api.machines.Patch(ctx, l.opts.Name, types.ApplyPatchType, body,
+		metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)}, "status")
+	return m, plain(err)
+}
+
+// applyBody names an object and gives its status, and so claims no other field.
+func applyBody[S any](kind, name string, status S) ([]byte, error) {
+	return json.Marshal(struct {
+		metav1.TypeMeta
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   S                 `json:"status"`
+	}{metav1.TypeMeta{APIVersion: v1alpha3.GroupVersion.String(), Kind: kind}, metav1.ObjectMeta{Name: name}, status})
+}

@@ -1,0 +1,101 @@
+package controllerlink
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/transport"
+)
+
+// Kubelet says how to reach the cluster with the kubelet's credential, which is confined to its own Node.
+type Kubelet struct {
+	NodeName    string
+	APIServer   string
+	APIServerCA string
+	// PKI is the kubelet's certificate folder, by its path on the host.
+	PKI string
+}
+
+// Node follows the machine's Node.
+type Node struct {
+	latest atomic.Pointer[corev1.Node]
+	stop   func()
+}
+
+// WatchNode calls changed, from another goroutine, whenever the Node does.
+func (k Kubelet) WatchNode(ctx context.Context, changed func()) (*Node, error) {
+	client := k.httpClient()
+	core, err := restClient(k.APIServer, client, corev1.SchemeGroupVersion)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{}
+	stop := follow(ctx, typed[corev1.Node, corev1.NodeList](core, "nodes", ""), named(k.NodeName), func(found []*corev1.Node) {
+		n.latest.Store(only(found))
+		changed()
+	})
+	n.stop = func() {
+		stop()
+		utilnet.CloseIdleConnectionsFor(client.Transport)
+	}
+	return n, nil
+}
+
+// Latest returns the Node as last seen, or nil. It must not be changed.
+func (n *Node) Latest() *corev1.Node {
+	if n == nil {
+		return nil
+	}
+	return n.latest.Load()
+}
+
+// Stop ends the watch.
+func (n *Node) Stop() {
+	if n != nil {
+		n.stop()
+	}
+}
+
+// httpClient reads the certificate anew for each connection, because the kubelet rotates it.
+func (k Kubelet) httpClient() *http.Client {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(k.APIServerCA))
+	base := utilnet.SetTransportDefaults(&http.Transport{DialContext: dial(), TLSClientConfig: &tls.Config{
+		RootCAs: roots,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return loadPair(filepath.Join(k.PKI, kubeletPair))
+		},
+	}})
+	return &http.Client{Transport: transport.NewUserAgentRoundTripper(userAgent(), redialOnRejection{base})}
+}
+
+// redialOnRejection drops a connection whose certificate has run out, so that the next one uses the kubelet's new one.
+type redialOnRejection struct{ *http.Transport }
+
+func (r redialOnRejection) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := r.Transport.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		response.Body.Close()
+		response.Body = http.NoBody
+		r.CloseIdleConnections()
+	}
+	return response, err
+}
+
+// loadPair follows the kubelet's link within its folder: the target that the kubelet writes is a path in the machine.
+func loadPair(link string) (*tls.Certificate, error) {
+	target, err := os.Readlink(link)
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(filepath.Dir(link), filepath.Base(target))
+	pair, err := tls.LoadX509KeyPair(path, path)
+	return &pair, err
+}

@@ -1,0 +1,129 @@
+package host
+
+import (
+	"cmp"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/config"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/hostpath"
+)
+
+// joinFlags are the settings that join and preflight share.
+type joinFlags struct {
+	file string
+	// given has only the fields that a flag has set.
+	given config.Config
+}
+
+func addJoinFlags(cmd *cobra.Command) *joinFlags {
+	j := &joinFlags{}
+	f, c := cmd.Flags(), &j.given
+	f.StringVar(&j.file, "config", "", "an AgentConfig `file`; other flags override it")
+	f.StringVar(&c.Join.Token, "token", "", "the join `token` (or set BERTH_TOKEN)")
+	f.StringVar(&c.Join.TokenFile, "token-file", "", "a `file` that holds the join token")
+	f.StringVar(&c.Controller.CAHash, "ca-hash", "", "the `sha256:HASH` of the controller's CA")
+	f.StringVar(&c.Controller.CAFile, "ca-file", "", "a PEM `file` with the controller's CA")
+	f.StringVar(&c.Name, "name", "", "the Machine's `name` (default: the host's name, in lower case)")
+	f.StringVar(&c.Node.IP, "node-ip", "", "the node's `address` (default: the one that reaches the API server)")
+	f.StringVar(&c.Identity.TPM, "tpm", "", "the TPM's device or socket `path` (default /dev/tpmrm0)")
+	f.BoolVar(&c.Identity.KeyFile, "no-tpm", false, "prove a key file instead of a TPM; the token must allow it")
+	f.StringVar(&c.StateDir, "state-dir", "", "the `folder` for images, the machine and its data (default "+string(hostpath.DefaultState)+")")
+	return j
+}
+
+// source lays the flags over --config, or else over the installed configuration. A host that was never admitted
+// starts afresh when it is given a URL, so that no flag of a failed try lingers.
+func (j *joinFlags) source(args []string, joined *membership) config.Source {
+	if len(args) > 0 {
+		j.given.Controller.URL = args[0]
+	}
+	if j.given.Join == (config.Join{}) {
+		j.given.Join.Token = os.Getenv("BERTH_TOKEN")
+	}
+	s := config.Source{File: j.file, DropIns: hostpath.DropInDir, Edit: func(c *config.Config) {
+		j.applyTo(c)
+		if joined != nil {
+			c.Name = cmp.Or(c.Name, joined.config.Name)
+		}
+	}}
+	if _, err := os.Stat(hostpath.ConfigFile); s.File == "" && err == nil && (joined != nil || len(args) == 0) {
+		s.File = hostpath.ConfigFile
+	}
+	return s
+}
+
+func (j *joinFlags) applyTo(c *config.Config) {
+	g := j.given
+	c.Name, c.StateDir, c.Node.IP = cmp.Or(g.Name, c.Name), cmp.Or(g.StateDir, c.StateDir), cmp.Or(g.Node.IP, c.Node.IP)
+	c.Join, c.Identity = cmp.Or(g.Join, c.Join), cmp.Or(g.Identity, c.Identity)
+	url := cmp.Or(g.Controller.URL, c.Controller.URL)
+	if g.Controller.CAHash != "" || g.Controller.CAFile != "" {
+		c.Controller = g.Controller
+	}
+	c.Controller.URL = url
+}
+
+// membership is what a host was admitted as.
+type membership struct {
+	config     config.Config
+	credential *controllerlink.Credential
+}
+
+// findMembership returns nil for a host that was never admitted.
+func findMembership() (*membership, error) {
+	state := installedState()
+	credential, err := controllerlink.StoredCredential(string(state))
+	if err != nil || credential == nil {
+		return nil, err
+	}
+	cfg, err := config.LastGood(state).Load()
+	if err != nil || cfg == nil {
+		return nil, err
+	}
+	return &membership{config: *cfg, credential: credential}, nil
+}
+
+// allows refuses settings that would make a running node into another one.
+func (m *membership) allows(next config.Config) error {
+	var change string
+	switch {
+	case m == nil:
+		return nil
+	case next.Name != m.config.Name:
+		change = "take the name " + next.Name
+	case next.State() != m.config.State():
+		change = "move its state from " + string(m.config.State())
+	case !m.trusts(next.Controller):
+		change = "join a controller with another CA"
+	default:
+		return nil
+	}
+	return fmt.Errorf("this host has already joined %s as %s, and cannot %s; nothing was changed",
+		m.credential.Grant.Controller.URL, m.config.Name, change)
+}
+
+func (m *membership) trusts(c config.Controller) bool {
+	known := slices.Concat(caHashes(m.config.Controller), caHashes(config.Controller{CA: m.credential.Grant.Controller.CA}))
+	return slices.ContainsFunc(caHashes(c), func(h enroll.Hash) bool { return slices.Contains(known, h) })
+}
+
+func caHashes(c config.Controller) []enroll.Hash {
+	if c.CAHash != "" {
+		return []enroll.Hash{enroll.Hash(c.CAHash)}
+	}
+	var hashes []enroll.Hash
+	for block, rest := pem.Decode([]byte(c.CA)); block != nil; block, rest = pem.Decode(rest) {
+		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
+			hashes = append(hashes, enroll.HashKey(cert.RawSubjectPublicKeyInfo))
+		}
+	}
+	return hashes
+}

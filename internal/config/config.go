@@ -1,0 +1,68 @@
+// Package config is the host's own configuration: kind AgentConfig, read strictly, with drop-ins.
+package config
+
+import (
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/resolve"
+	"github.com/berth-project/berth/tpm"
+)
+
+// What a configuration file must say it is.
+const (
+	APIVersion = "berth.unbounded-cloud.io/v1"
+	Kind       = "AgentConfig"
+)
+
+// Config is an AgentConfig.
+type Config struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Name is the Machine's name. Join fills it from the host name, so that renaming the host later changes nothing.
+	Name       string       `json:"name,omitempty"`
+	StateDir   string       `json:"stateDir,omitempty"`
+	Controller Controller   `json:"controller,omitzero"`
+	Join       Join         `json:"join,omitzero"`
+	Identity   Identity     `json:"identity,omitzero"`
+	Node       resolve.Host `json:"node,omitzero"`
+}
+
+// Controller says where the controller is, and by which one of three means to recognise it.
+type Controller struct {
+	URL    string `json:"url,omitempty"`
+	CAHash string `json:"caHash,omitempty"`
+	CAFile string `json:"caFile,omitempty"`
+	CA     string `json:"ca,omitempty"`
+}
+
+// Join is read by `berth join` and left out of the file that it installs.
+type Join struct {
+	Token     string `json:"token,omitempty"`
+	TokenFile string `json:"tokenFile,omitempty"`
+}
+
+// Identity selects the host's key.
+type Identity struct {
+	// TPM is a device or a socket.
+	TPM string `json:"tpm,omitempty"`
+	// KeyFile makes the host prove a key kept on its disk instead.
+	KeyFile bool `json:"keyFile,omitempty"`
+}
+
+// New returns a configuration with nothing set.
+func New() Config { return Config{APIVersion: APIVersion, Kind: Kind} }
+
+// State is the state folder.
+func (c Config) State() hostpath.State {
+	if c.StateDir == "" {
+		return hostpath.DefaultState
+	}
+	return hostpath.State(c.StateDir)
+}
+
+// TPMPath is the TPM to use, or empty for a key file.
+func (i Identity) TPMPath() string {
+	if i.TPM == "" && !i.KeyFile {
+		return tpm.DefaultPath
+	}
+	return i.TPM
+}

@@ -1,0 +1,131 @@
+package nspawn
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/berth-project/berth/internal/systemd"
+)
+
+// ErrNotRunning says that there is no machine to enter.
+var ErrNotRunning = errors.New("the machine is not running")
+
+// Machine is one boot of the machine.
+type Machine struct {
+	// BootID is new at each start, and is what the kubelet reports on its Node.
+	BootID string
+	// init is the machine's PID 1, by its number on the host.
+	init int
+}
+
+// Find returns the machine that a unit runs.
+func Find(ctx context.Context, unit string) (*Machine, error) {
+	state, err := systemd.Unit(unit).State(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if state.MainPID == 0 {
+		return nil, ErrNotRunning
+	}
+	processes, err := os.ReadDir("/proc")
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range processes {
+		if pid, err := strconv.Atoi(p.Name()); err == nil && isInit(pid, state.MainPID) {
+			m := &Machine{init: pid}
+			if m.BootID = m.readBootID(); m.BootID != "" {
+				return m, nil
+			}
+		}
+	}
+	return nil, ErrNotRunning
+}
+
+// isInit reports whether a process is nspawn's child, and has become the systemd of a new PID namespace.
+func isInit(pid, nspawn int) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil || !bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", nspawn)) {
+		return false
+	}
+	_, err = os.Stat(fmt.Sprintf("/proc/%d/root/run/systemd/private", pid))
+	return err == nil && bytes.Contains(status, []byte("\t1\nNSpgid:"))
+}
+
+func (m *Machine) readBootID() string {
+	raw, _ := os.ReadFile(m.Path("/proc/sys/kernel/random/boot_id"))
+	return strings.TrimSpace(string(raw))
+}
+
+// Alive reports whether this boot is still running. It costs one small read.
+func (m *Machine) Alive() bool { return m != nil && m.readBootID() == m.BootID }
+
+// Path is where the host finds a path of the machine that has no absolute links in it.
+func (m *Machine) Path(path string) string {
+	return filepath.Join("/proc", strconv.Itoa(m.init), "root", path)
+}
+
+// Command prepares a command that runs in the machine as root.
+func (m *Machine) Command(ctx context.Context, args ...string) *exec.Cmd {
+	enter := []string{"--target", strconv.Itoa(m.init), "--all", "--root", "--wd", "--"}
+	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
+	cmd.Env = []string{"PATH=" + searchPath, "HOME=/root", "LANG=C.UTF-8"}
+	return cmd
+}
+
+// systemctl runs inside, because the machine's systemd turns away a caller from another PID namespace.
+func (m *Machine) systemctl(ctx context.Context, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := m.Command(ctx, append([]string{"systemctl"}, args...)...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("systemctl %s in the machine: %w", args[0], withOutput(err, stderr.String()))
+	}
+	return string(out), nil
+}
+
+// RestartUnit queues a restart of one of the machine's units.
+func (m *Machine) RestartUnit(ctx context.Context, unit string) error {
+	_, err := m.systemctl(ctx, "restart", "--no-block", unit)
+	return err
+}
+
+// Unit is the state of one of the machine's services.
+type Unit struct {
+	Name string
+	// Crashed says that it has failed, or keeps ending and being started again.
+	Crashed bool
+	// Stopped says that it neither runs nor is about to.
+	Stopped bool
+}
+
+// Units reads the state of services, in the order given.
+func (m *Machine) Units(ctx context.Context, names ...string) ([]Unit, error) {
+	out, err := m.systemctl(ctx, append([]string{"show", "--property=Id,SubState,NRestarts,Job"}, names...)...)
+	if err != nil {
+		return nil, err
+	}
+	var units []Unit
+	for block := range strings.SplitSeq(strings.TrimSpace(out), "\n\n") {
+		property := func(name string) string {
+			_, rest, _ := strings.Cut("\n"+block, "\n"+name+"=")
+			value, _, _ := strings.Cut(rest, "\n")
+			return value
+		}
+		state := property("SubState")
+		units = append(units, Unit{
+			Name:    property("Id"),
+			Crashed: state == "failed" || (strings.HasPrefix(state, "auto-restart") && property("NRestarts") != "0"),
+			Stopped: state == "dead" && property("Job") == "",
+		})
+	}
+	return units, nil
+}

@@ -1,0 +1,82 @@
+// Package nspawn builds, boots and enters the systemd-nspawn machine.
+//
+// A slot is an overlay of image layers, rendered files and an upper folder. The machine takes /usr and /etc from a
+// slot. The rest of its root is a plain folder on the host, which outlives every slot.
+//
+// All mounts are made in private mount namespaces. They end with the process that needs them, so however that
+// process dies, nothing stays mounted on the host.
+package nspawn
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/image"
+)
+
+// Slot is one version of the machine.
+type Slot struct {
+	Dir string
+	// Layers are the image's folders, topmost first.
+	Layers []string
+}
+
+// File is laid over the image. It is a symbolic link if Link is set.
+type File struct {
+	Path string
+	Data []byte
+	Link string
+}
+
+func (s Slot) files() string      { return filepath.Join(s.Dir, "files") }
+func (s Slot) upper() string      { return filepath.Join(s.Dir, "upper") }
+func (s Slot) work() string       { return filepath.Join(s.Dir, "work") }
+func (s Slot) mountPoint() string { return filepath.Join(s.Dir, "mnt") }
+
+// Fill makes the slot anew, and returns once it is on disk. No machine may be running from it.
+func (s Slot) Fill(files []File) error {
+	if err := os.RemoveAll(s.Dir); err != nil {
+		return err
+	}
+	// The image's setuid programs must be out of the reach of the host's users.
+	if err := durable.MkdirAll(filepath.Dir(s.Dir), 0o700); err != nil {
+		return err
+	}
+	for _, dir := range []string{s.files(), s.upper(), s.work(), s.mountPoint()} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	root, err := os.OpenRoot(s.files())
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for _, f := range files {
+		if err := f.writeTo(root); err != nil {
+			return fmt.Errorf("writing %s into %s: %w", f.Path, s.Dir, err)
+		}
+	}
+	return durable.SyncTree(s.Dir)
+}
+
+func (f File) writeTo(root *os.Root) error {
+	name := filepath.Join(".", f.Path)
+	if err := root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
+		return err
+	}
+	if f.Link != "" {
+		return root.Symlink(f.Link, name)
+	}
+	return root.WriteFile(name, f.Data, 0o644)
+}
+
+func (s Slot) mount(upper, work string) error {
+	if len(s.Layers) == 0 {
+		return errors.New("the slot has no layers")
+	}
+	return image.MountOverlay(s.mountPoint(), append([]string{s.files()}, s.Layers...), upper, work)
+}
