@@ -199,7 +199,7 @@ func (c *cluster) caHash(ctx context.Context) (enroll.Hash, error) {
 		}
 	}
 	return "", fmt.Errorf("no token was made: ConfigMap %s/%s has no certificate under %s\n"+
-		"Restart berth-controller, which publishes it again", clusterconfig.Namespace, clusterconfig.CAName, clusterconfig.CAKey)
+		"berth-controller publishes it; see that it runs, and read its log", clusterconfig.Namespace, clusterconfig.CAName, clusterconfig.CAKey)
 }
 
 func (c *cluster) machine(ctx context.Context, name string) (m v1alpha3.Machine, err error) {
