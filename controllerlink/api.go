@@ -13,13 +13,8 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	apiversion "k8s.io/apimachinery/pkg/version"
-	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -31,56 +26,15 @@ import (
 // ErrAPIServerUnreachable marks a request that got no answer.
 var ErrAPIServerUnreachable = errors.New("the API server cannot be reached")
 
-// requestTimeout bounds every request but a watch.
-const requestTimeout = 20 * time.Second
-
 func userAgent() string { return "berth/" + version.Version }
-
-// scheme knows only the kinds that the agent uses. client-go's own would double the binary.
-var scheme = sync.OnceValue(func() *runtime.Scheme {
-	s := runtime.NewScheme()
-	s.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ConfigMap{}, &corev1.Node{}, &corev1.NodeList{})
-	metav1.AddToGroupVersion(s, corev1.SchemeGroupVersion)
-	if err := errors.Join(certificatesv1.AddToScheme(s), v1alpha3.AddToScheme(s)); err != nil {
-		panic(err)
-	}
-	return s
-})
-
-func restClient(host string, client *http.Client, gv schema.GroupVersion) (rest.Interface, error) {
-	config := &rest.Config{Host: host, APIPath: "/apis", QPS: 20, Burst: 40, WarningHandler: rest.NoWarnings{}}
-	if gv.Group == "" {
-		config.APIPath = "/api"
-	}
-	config.GroupVersion = &gv
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme()).WithoutConversion()
-	return rest.RESTClientForConfigAndClient(config, client)
-}
-
-// object is a pointer to an API struct.
-type object[T any] interface {
-	*T
-	runtime.Object
-	metav1.Object
-}
-
-type list[T any] interface {
-	*T
-	runtime.Object
-}
-
-func typed[T, L any, PT object[T], PL list[L]](client rest.Interface, resource, namespace string) *gentype.ClientWithList[PT, PL] {
-	return gentype.NewClientWithList(resource, client, runtime.NewParameterCodec(scheme()), namespace,
-		func() PT { return new(T) }, func() PL { return new(L) })
-}
 
 // api is the API server as the Machine's ServiceAccount sees it. Its clients are made once; each request goes to the
 // address, and with the token, of the latest grant.
 type api struct {
 	core       rest.Interface
-	machines   *gentype.ClientWithList[*v1alpha3.Machine, *v1alpha3.MachineList]
-	configMaps *gentype.ClientWithList[*corev1.ConfigMap, *corev1.ConfigMapList]
-	csrs       *gentype.ClientWithList[*certificatesv1.CertificateSigningRequest, *certificatesv1.CertificateSigningRequestList]
+	machines   resource[v1alpha3.Machine]
+	configMaps resource[corev1.ConfigMap]
+	csrs       resource[certificatesv1.CertificateSigningRequest]
 
 	onRejected func(token string)
 	onChange   func()
@@ -100,10 +54,9 @@ func newAPI(onRejected func(token string), onChange func()) (*api, error) {
 	berth, berthErr := restClient(placeholder, client, v1alpha3.GroupVersion)
 	certificates, certificatesErr := restClient(placeholder, client, certificatesv1.SchemeGroupVersion)
 	a.core = core
-	a.machines = typed[v1alpha3.Machine, v1alpha3.MachineList](berth, "machines", "")
-	a.configMaps = typed[corev1.ConfigMap, corev1.ConfigMapList](core, "configmaps", clusterconfig.Namespace)
-	a.csrs = typed[certificatesv1.CertificateSigningRequest, certificatesv1.CertificateSigningRequestList](
-		certificates, "certificatesigningrequests", "")
+	a.machines = resource[v1alpha3.Machine]{client: berth, name: "machines"}
+	a.configMaps = resource[corev1.ConfigMap]{client: core, name: "configmaps", namespace: clusterconfig.Namespace}
+	a.csrs = resource[certificatesv1.CertificateSigningRequest]{client: certificates, name: "certificatesigningrequests"}
 	return a, errors.Join(coreErr, berthErr, certificatesErr)
 }
 
@@ -172,14 +125,6 @@ func (a *api) unreachable() error {
 	return a.lastErr
 }
 
-// plain drops the request's URL from an error, since it holds the placeholder and not the real address.
-func plain(err error) error {
-	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return failed.Err
-	}
-	return err
-}
-
 func (a *api) version(ctx context.Context) (string, error) {
 	raw, err := a.core.Get().AbsPath("/version").Timeout(requestTimeout).DoRaw(ctx)
 	if err != nil {
@@ -206,11 +151,9 @@ func (l *Link) ServerVersion(ctx context.Context) (string, error) { return l.api
 
 // ClusterConfig reads the cluster's defaults.
 func (l *Link) ClusterConfig(ctx context.Context) (clusterconfig.Config, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	cm, err := l.api.configMaps.Get(ctx, clusterconfig.ConfigMap, metav1.GetOptions{})
+	cm, err := l.api.configMaps.get(ctx, clusterconfig.ConfigMap)
 	if err != nil {
-		return clusterconfig.Config{}, plain(err)
+		return clusterconfig.Config{}, err
 	}
 	return clusterconfig.Parse(cm.Data)
 }

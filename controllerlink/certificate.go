@@ -87,18 +87,18 @@ func (l *Link) IssueKubeletCertificate(ctx context.Context, dir string) error {
 func (l *Link) requestCertificate(ctx context.Context, request []byte) ([]byte, error) {
 	waiting, cancel := context.WithTimeout(ctx, certificateTimeout)
 	defer cancel()
-	csr, err := l.api.csrs.Create(waiting, &certificatesv1.CertificateSigningRequest{
+	csr, err := l.api.csrs.create(waiting, &certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "berth-" + l.opts.Name + "-"},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request:    request,
 			SignerName: certificatesv1.KubeAPIServerClientKubeletSignerName,
 			Usages:     []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageClientAuth},
 		},
-	}, metav1.CreateOptions{})
+	})
 	if err != nil {
-		return nil, fmt.Errorf("requesting the kubelet's certificate: %w", plain(err))
+		return nil, fmt.Errorf("requesting the kubelet's certificate: %w", err)
 	}
-	stop := follow(waiting, l.api.csrs, named(csr.Name), func(found []*certificatesv1.CertificateSigningRequest) {
+	stop := l.api.csrs.follow(waiting, named(csr.Name), func(found []*certificatesv1.CertificateSigningRequest) {
 		if latest := only(found); latest != nil {
 			if csr = latest; len(csr.Status.Certificate) > 0 || refusal(csr) != nil {
 				cancel()

@@ -2,29 +2,22 @@ package controllerlink
 
 import (
 	"context"
-	"encoding/json"
 	"log/slog"
 	"reflect"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 )
-
-const fieldManager = "berth-agent"
 
 // rewordAfter is how long a failure keeps its first wording. A crashing program says something new each time.
 const rewordAfter = 30 * time.Second
 
 // GetMachine reads the Machine from the API server.
 func (l *Link) GetMachine(ctx context.Context) (*v1alpha3.Machine, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	m, err := l.api.machines.Get(ctx, l.opts.Name, metav1.GetOptions{})
-	return m, plain(err)
+	return l.api.machines.get(ctx, l.opts.Name)
 }
 
 // Machine returns the Machine as last watched, or nil. It must not be changed.
@@ -35,7 +28,7 @@ func (l *Link) Machine() *v1alpha3.Machine {
 }
 
 func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop func()) {
-	return follow(ctx, l.api.machines, named(l.opts.Name), func(found []*v1alpha3.Machine) {
+	return l.api.machines.follow(ctx, named(l.opts.Name), func(found []*v1alpha3.Machine) {
 		m := only(found)
 		if m != nil && string(m.UID) != credential.Grant.MachineUID {
 			m = nil
@@ -107,7 +100,7 @@ func (l *Link) deliverReports(ctx context.Context) {
 		if change == unchanged {
 			continue
 		}
-		result, err := l.applyStatus(ctx, status)
+		result, err := applyStatus(ctx, l.api.machines, "Machine", metav1.ObjectMeta{Name: l.opts.Name}, status)
 		if err != nil {
 			if ctx.Err() == nil && l.api.unreachable() == nil {
 				slog.Warn("the Machine's status was not written", "error", err)
@@ -151,25 +144,4 @@ func (o *Observation) against(present v1alpha3.MachineStatus, now metav1.Time) (
 		status.Conditions = append(status.Conditions, c)
 	}
 	return status, result
-}
-
-func (l *Link) applyStatus(ctx context.Context, status v1alpha3.MachineStatus) (*v1alpha3.Machine, error) {
-	body, err := applyBody("Machine", l.opts.Name, status)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	m, err := l.api.machines.Patch(ctx, l.opts.Name, types.ApplyPatchType, body,
-		metav1.PatchOptions{FieldManager: fieldManager, Force: new(true)}, "status")
-	return m, plain(err)
-}
-
-// applyBody names an object and gives its status, and so claims no other field.
-func applyBody[S any](kind, name string, status S) ([]byte, error) {
-	return json.Marshal(struct {
-		metav1.TypeMeta
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Status   S                 `json:"status"`
-	}{metav1.TypeMeta{APIVersion: v1alpha3.GroupVersion.String(), Kind: kind}, metav1.ObjectMeta{Name: name}, status})
 }

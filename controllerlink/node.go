@@ -37,7 +37,7 @@ func (k Kubelet) WatchNode(ctx context.Context, changed func()) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{}
-	stop := follow(ctx, typed[corev1.Node, corev1.NodeList](core, "nodes", ""), named(k.NodeName), func(found []*corev1.Node) {
+	stop := resource[corev1.Node]{client: core, name: "nodes"}.follow(ctx, named(k.NodeName), func(found []*corev1.Node) {
 		n.latest.Store(only(found))
 		changed()
 	})

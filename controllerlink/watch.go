@@ -4,11 +4,7 @@ import (
 	"context"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -16,30 +12,19 @@ func named(name string) fields.Selector { return fields.OneTermEqualSelector("me
 
 // follow calls seen with all the objects that match, once they are first known and after each change. It reconnects
 // by itself, and calls seen no more once stop has returned.
-func follow[T any, PT object[T], PL runtime.Object](
-	ctx context.Context, client *gentype.ClientWithList[PT, PL], match fields.Selector, seen func([]PT),
-) (stop func()) {
-	source := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-			opts.FieldSelector = match.String()
-			return client.List(ctx, opts)
-		},
-		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-			opts.FieldSelector = match.String()
-			return client.Watch(ctx, opts)
-		},
-	}
+func (r resource[T]) follow(ctx context.Context, match fields.Selector, seen func([]*T)) (stop func()) {
 	store := cache.NewUndeltaStore(func(items []any) {
-		objects := make([]PT, len(items))
+		objects := make([]*T, len(items))
 		for i, item := range items {
-			objects[i] = item.(PT)
+			objects[i] = item.(*T)
 		}
 		seen(objects)
 	}, cache.MetaNamespaceKeyFunc)
+	reflector := cache.NewReflector(cache.NewListWatchFromClient(r.client, r.name, r.namespace, match), new(T), store, 0)
 
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
-	running.Go(func() { cache.NewReflector(source, PT(new(T)), store, 0).RunWithContext(ctx) })
+	running.Go(func() { reflector.RunWithContext(ctx) })
 	return func() {
 		cancel()
 		running.Wait()

@@ -9,7 +9,6 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/hostpath"
@@ -137,10 +136,7 @@ func (s *imageSource) open() (*image.Store, error) {
 }
 
 func (s *imageSource) pull(cmd *cobra.Command, store *image.Store, ref string) (image.Image, error) {
-	progress := imageProgress{w: cmd.ErrOrStderr()}
-	if f, ok := progress.w.(*os.File); ok {
-		progress.terminal = term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
-	}
+	progress := imageProgress{w: cmd.ErrOrStderr(), terminal: isTerminal(cmd.ErrOrStderr())}
 	defer progress.clear()
 	return store.Pull(cmd.Context(), ref, image.PullOptions{PlainHTTP: s.plainHTTP, Progress: progress.show})
 }
