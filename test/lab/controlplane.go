@@ -78,8 +78,8 @@ func (c *ControlPlane) showControllerOnFailure(t testing.TB) {
 	}
 	t.Cleanup(func() {
 		c.watched.Delete(t)
-		if controller := c.plane.Controller(); t.Failed() && controller != nil {
-			show(t, "the controller's log", controller.Log())
+		if t.Failed() {
+			c.plane.WriteControllerLog(t.Output())
 		}
 	})
 }

@@ -42,6 +42,9 @@ func NoTPM() HostOption { return func(c *hostConfig) { c.NoTPM = true } }
 // StateDisk gives /var/lib/berth a file system of this many bytes, which ResizeStateDisk can change.
 func StateDisk(size int64) HostOption { return func(c *hostConfig) { c.StateDisk = size } }
 
+// VM makes the host a virtual machine, with its own kernel, cgroup v2 and /dev/tpmrm0. It is slow.
+func VM() HostOption { return func(c *hostConfig) { c.VM = true } }
+
 // In puts the host beside another cluster than the shared one.
 func In(cluster *Cluster) HostOption { return func(c *hostConfig) { c.cluster = cluster } }
 
@@ -268,17 +271,5 @@ func (h *TestHost) showLogs() {
 	title := h.host.Hostname + ": "
 	show(h.t, title+"its Machine", h.Cluster.TryKubectl("", "get", "machine", cmp.Or(h.name, "-"), "--output=yaml").String())
 	show(h.t, title+"its pods", h.Cluster.TryKubectl("", "get", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+h.name).String())
-	if up := h.Run("true"); up.Code != 0 {
-		show(h.t, title+up.Stderr, h.host.Console())
-		return
-	}
-	for _, command := range [][]string{
-		{"journalctl", "--no-pager", "--no-hostname", "--lines=60"},
-		{BerthPath, "logs", "containerd"},
-		{BerthPath, "logs", "kubelet"},
-		{BerthPath, "status"},
-	} {
-		result := h.Run(append([]string{"timeout", "30s"}, command...)...)
-		show(h.t, title+strings.Join(command, " "), result.Stdout+result.Stderr)
-	}
+	h.host.WriteLogs(h.t.Output())
 }

@@ -93,6 +93,4 @@ func atEnd(t testing.TB, cleanUp func() error) {
 	})
 }
 
-func show(t testing.TB, title, log string) {
-	fmt.Fprintf(t.Output(), "──── %s\n%s\n", title, rig.Tail(log, 60))
-}
+func show(t testing.TB, title, log string) { rig.WriteLog(t.Output(), title, log) }

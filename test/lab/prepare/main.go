@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,7 +19,10 @@ var packages = []string{
 	"swtpm-tools", "systemd-container", "umoci", "util-linux",
 }
 
+var vm = flag.Bool("vm", false, "also fetch QEMU and a kernel, for the tests in virtual machines")
+
 func main() {
+	flag.Parse()
 	if err := prepare(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "prepare:", err)
 		os.Exit(1)
@@ -29,7 +33,13 @@ func prepare(ctx context.Context) error {
 	if err := install(packages); err != nil {
 		return err
 	}
-	return rig.Prepare(ctx)
+	if err := rig.Prepare(ctx); err != nil || !*vm {
+		return err
+	}
+	if err := install([]string{"e2fsprogs", "qemu-system-x86"}); err != nil {
+		return err
+	}
+	return rig.PrepareVM(ctx)
 }
 
 func install(packages []string) error {

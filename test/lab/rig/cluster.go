@@ -69,8 +69,11 @@ func (c *Cluster) start(ctx context.Context, version string) error {
 	if err := c.ControlPlane.start(ctx, version); err != nil {
 		return err
 	}
+	facts := struct {
+		Gateway, SiteName, ClusterDNS, DNSServiceIP, PodCIDR, Registry, RegistryDir, APIPort, Kubeconfig string
+	}{Gateway, SiteName, clusterDNS, DNSServiceIP, podCIDR, Registry, c.path("registry"), c.apiPort, c.Kubeconfig}
 	for _, name := range []string{"Corefile", "registry.yaml", "addons.yaml"} {
-		if err := c.render(name); err != nil {
+		if err := render(c.dir, name, facts); err != nil {
 			return err
 		}
 	}
@@ -115,15 +118,13 @@ func bringUp(name string, addresses ...string) error {
 	return errors.Join(netlink.LinkSetUp(link), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}))
 }
 
-func (c *Cluster) render(name string) error {
+// render writes a template's output to a file of the same name in dir.
+func render[T any](dir, name string, facts T) error {
 	var text bytes.Buffer
-	err := templates.ExecuteTemplate(&text, name, struct {
-		Gateway, SiteName, ClusterDNS, DNSServiceIP, PodCIDR, Registry, RegistryDir, APIPort, Kubeconfig string
-	}{Gateway, SiteName, clusterDNS, DNSServiceIP, podCIDR, Registry, c.path("registry"), c.apiPort, c.Kubeconfig})
-	if err != nil {
+	if err := templates.ExecuteTemplate(&text, name, facts); err != nil {
 		return err
 	}
-	return os.WriteFile(c.path(name), text.Bytes(), 0o600)
+	return writeFiles(dir, map[string][]byte{name: text.Bytes()})
 }
 
 func (c *Cluster) startScheduler() error {

@@ -142,12 +142,16 @@ func (c *container) command(args []string) (_ *exec.Cmd, err error) {
 			return nil, err
 		}
 	}
-	enter := []string{"nsenter", "--all", "--target", strconv.Itoa(c.pid1), "env", "--ignore-environment", "--chdir=/root"}
+	enter := []string{"nsenter", "--all", "--target", strconv.Itoa(c.pid1), "env"}
 	line := c.commands.wrap(slices.Concat(enter, hostEnv, args)...)
 	return exec.Command(line[0], line[1:]...), nil
 }
 
-var hostEnv = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "LANG=C.UTF-8"}
+// hostEnv are the arguments with which env starts a command as root's login would.
+var hostEnv = []string{
+	"--ignore-environment", "--chdir=/root",
+	"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/root", "LANG=C.UTF-8",
+}
 
 // findSystemd returns the host's first process, which is the child of nspawn, itself the child of the launcher.
 func findSystemd(launcher int) (int, error) {
@@ -186,10 +190,3 @@ func (c *container) powerOff() error {
 }
 
 func (c *container) rebooted(end Result) bool { return end.Code == nspawnReboot }
-
-func (c *container) joinFlags() []string {
-	if c.NoTPM {
-		return []string{"--no-tpm"}
-	}
-	return []string{"--tpm", TPMSocket}
-}

@@ -24,6 +24,8 @@ const BerthPath = "/root/berth"
 type HostOptions struct {
 	Hostname string
 	NoTPM    bool
+	// VM makes it a virtual machine with its own kernel, cgroup v2 and /dev/tpmrm0.
+	VM bool
 	// StateDisk, in bytes, gives a container host a file system of that size at /var/lib/berth.
 	StateDisk int64
 }
@@ -40,7 +42,6 @@ type hardware interface {
 	powerOff() error
 	// rebooted tells from the end of that process whether the host wants to come back.
 	rebooted(Result) bool
-	joinFlags() []string
 }
 
 // Host is a Debian 12 system with systemd on the cluster's network.
@@ -70,6 +71,9 @@ func (c *Cluster) NewHost(ctx context.Context, o HostOptions) (*Host, error) {
 	}
 	h := &Host{HostOptions: o, IP: fmt.Sprintf("10.77.%d.%d", 1+number/250, number%250), cluster: c, number: number, dir: dir}
 	h.hardware = &container{Host: h}
+	if o.VM {
+		h.hardware = &vm{Host: h}
+	}
 	if err := h.install(ctx); err != nil {
 		return nil, errors.Join(err, removeTree(dir))
 	}
@@ -222,7 +226,15 @@ func (h *Host) WriteFile(path, content string, mode fs.FileMode) error {
 
 // JoinArgs are berth's arguments that join this host with a token.
 func (h *Host) JoinArgs(t Token) []string {
-	return append([]string{"join", t.Endpoint, "--token", t.Token, "--ca-hash", t.CAHash}, h.hardware.joinFlags()...)
+	args := []string{"join", t.Endpoint, "--token", t.Token, "--ca-hash", t.CAHash}
+	switch {
+	case h.NoTPM:
+		return append(args, "--no-tpm")
+	case h.VM:
+		return args
+	default:
+		return append(args, "--tpm", TPMSocket)
+	}
 }
 
 // ReplaceTPM gives the host a new TPM, with another endorsement key. Like the real repair, it takes a power cycle.
@@ -234,16 +246,6 @@ func (h *Host) ReplaceTPM() error {
 		return err
 	}
 	return h.PowerCycle()
-}
-
-// Console is what the host has printed since it was last powered on.
-func (h *Host) Console() string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.boot == nil {
-		return ""
-	}
-	return h.boot.Log()
 }
 
 // Close kills the host and removes its disk.

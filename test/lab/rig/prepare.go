@@ -23,6 +23,12 @@ var (
 		Suite:    "bookworm",
 		Packages: []string{"systemd", "systemd-sysv", "systemd-container", "dbus", "nftables", "iproute2", "procps", "curl", "ca-certificates"},
 	}
+
+	vmTree = parts.Tree{
+		Name:     "vm",
+		Suite:    hostTree.Suite,
+		Packages: append([]string{"udev", "kmod", "initramfs-tools", "zstd", "linux-image-cloud-amd64"}, hostTree.Packages...),
+	}
 )
 
 // Prepare fills the cache, so that no test has to wait for a download.
@@ -42,5 +48,14 @@ func Prepare(ctx context.Context) error {
 		return err
 	}
 	_, err := podImages(ctx, parts.KubernetesVersion)
+	return err
+}
+
+// PrepareVM adds to the cache what virtual machines need.
+func PrepareVM(ctx context.Context) error {
+	if _, err := vmTree.Dir(ctx); err != nil {
+		return err
+	}
+	_, err := labProgram(ctx, "guest")
 	return err
 }
