@@ -46,7 +46,7 @@ func (p *policyCheck) check(ctx context.Context) error {
 
 func notInForce(format string, args ...any) error {
 	return refuse(enroll.ReasonUnavailable, "no token is issued while the admission policy that confines hosts is not in force: %s; "+
-		"run `kubectl berth install` of the controller's version", fmt.Sprintf(format, args...))
+		"undo any edit by hand, and run `kubectl berth install` of the controller's version", fmt.Sprintf(format, args...))
 }
 
 // compare shows that the cluster holds the rules of this build.

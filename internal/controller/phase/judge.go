@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -44,6 +45,9 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	ready := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionReady)
 	switch {
 	case fleet.KeyHash(m) == "":
+		if _, err := enroll.NormalizeName(m.Name); err != nil {
+			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host can enrol: " + err.Error()}
+		}
 		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
 	case agent == nil:
 		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, "the host has enrolled; waiting for its agent's first report"}
