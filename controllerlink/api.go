@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -68,7 +69,7 @@ func (a *api) use(grant enroll.Grant) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.transport == nil || a.grant.APIServer != grant.APIServer {
-		base, err := url.Parse(grant.APIServer.URL)
+		base, err := url.Parse(strings.TrimSuffix(grant.APIServer.URL, "/") + "/")
 		if err != nil {
 			return fmt.Errorf("the controller gave a bad address for the API server: %w", err)
 		}
@@ -105,7 +106,7 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 		return response, err
 	}
 	if err != nil {
-		err = fmt.Errorf("%w at %s: %w", ErrAPIServerUnreachable, base, err)
+		err = fmt.Errorf("%w at %s: %w", ErrAPIServerUnreachable, base.Host, err)
 	} else if response.StatusCode == http.StatusUnauthorized {
 		a.onRejected(token)
 	}
