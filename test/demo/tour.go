@@ -46,7 +46,9 @@ func (t *tour) give(ctx context.Context) error {
 	for i, step := range steps {
 		fmt.Fprintf(t.out, "\n==> %d/%d %s\n", i+1, len(steps), step.title)
 		if err := step.do(ctx); err != nil {
-			t.showLogs()
+			if ctx.Err() == nil {
+				t.showLogs()
+			}
 			return fmt.Errorf("step %d: %w", i+1, err)
 		}
 	}

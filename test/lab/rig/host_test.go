@@ -127,11 +127,7 @@ func TestContainerHost(t *testing.T) {
 	group, err := c.run.cgroup()
 	check(t, err)
 	check(t, c.run.Close())
-	for _, path := range append(group, c.run.dir) {
-		if _, err := os.Stat(path); err == nil {
-			t.Errorf("%s outlives the run", path)
-		}
-	}
+	check(t, gone(append(group, c.run.dir)))
 }
 
 // endorsementKey asks the TPM through the host's own view of the socket.

@@ -11,4 +11,4 @@ exec systemd-nspawn --quiet --directory="$dir/root" --machine=host --register=no
   --bind="$dir/var-lib:/var/lib" "$@" /bin/sh -c '
     # On cgroup v1, nspawn mounts the controllers read-only.
     findmnt --noheadings --raw --types cgroup --output TARGET | xargs -r -n 1 mount -o remount,bind,rw
-    exec /sbin/init'
+    exec /sbin/init systemd.log_color=0 systemd.mask=sys-kernel-debug.mount systemd.mask=sys-kernel-tracing.mount'
