@@ -1,12 +1,59 @@
 export CGO_ENABLED := 0
+# sudo leaves out the folder in which Go is usually installed.
+export PATH := $(PATH):/usr/local/go/bin
+# A make older than 4.4 finds a command by its own PATH, unless it has to ask a shell.
+GO := env go
 
+PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X github.com/berth-project/berth/internal/version.Version=$(VERSION)
+LINT_VERSION := 2.12.2
+LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build generate
+.PHONY: build install images test test-vm lab lint generate check-generated demo demo-down
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	$(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+install: build
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/berth bin/berth-controller bin/kubectl-berth
+
+# KUBERNETES picks the kubelet's version. With REGISTRY, the image is also pushed as REGISTRY/node.
+images:
+	$(GO) run ./test/lab/prepare -images
+	$(GO) run ./packaging/nodeimage/build $(if $(KUBERNETES),-kubernetes $(KUBERNETES)) $(if $(REGISTRY),-push $(REGISTRY)/node)
+
+lab:
+	$(GO) run ./test/lab/prepare
+
+# The tiers that start servers run one after the other, and never from Go's cache, which does not see the built programs.
+test: lab
+	$(GO) test $$(go list ./... | grep -Ev '/test/(api|e2e|lab|vm)')
+	$(GO) test -count=1 -p 1 -timeout 25m ./test/lab/... ./test/api ./test/e2e
+
+test-vm:
+	$(GO) run ./test/lab/prepare -vm
+	$(GO) test -count=1 -timeout 40m ./test/vm
+
+lint: $(LINT_DIR)/bin/golangci-lint
+	$(GO) vet ./...
+	env $< run ./...
+
+$(LINT_DIR)/bin/golangci-lint:
+	micromamba create -q -y -p $(LINT_DIR) -c conda-forge golangci-lint=$(LINT_VERSION) 2>/dev/null || \
+		GOBIN=$(LINT_DIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 generate:
-	go generate ./...
+	$(GO) generate ./...
+
+GENERATED = cat api/*/zz_generated.* packaging/crds/*.yaml | sha256sum
+check-generated:
+	@before=$$($(GENERATED)) && go generate ./... && [ "$$before" = "$$($(GENERATED))" ] || \
+		{ echo 'Generated files were out of date. They are current now; commit them.' >&2; exit 1; }
+	$(GO) mod tidy -diff
+
+demo: lab
+	$(GO) run ./test/demo up
+
+demo-down:
+	$(GO) run ./test/demo down

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -61,6 +62,7 @@ func (s Source) Load() (Config, error) {
 		}
 	}
 	if len(mistakes) > 0 {
+		slices.SortStableFunc(mistakes, func(a, b Mistake) int { return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line) })
 		return c, mistakes
 	}
 	return c, nil

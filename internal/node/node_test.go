@@ -1,0 +1,129 @@
+package node
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth-project/berth/internal/golden"
+)
+
+var ip = netip.MustParseAddr
+
+func fullSpec() Spec {
+	return Spec{
+		Name: "rack-7", Image: "registry.example.com/node:v1", KubernetesVersion: "v1.34.3",
+		Labels:     map[string]string{"b": "2", "example.com/a": ""},
+		Taints:     []Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}},
+		ClusterDNS: []netip.Addr{ip("10.96.0.10")}, ClusterDomain: "cluster.local",
+		LocalDNS:     &LocalDNS{NodeListener: ip("169.254.10.10"), ClusterListener: ip("169.254.10.11"), MilliCPU: 255, MemoryMB: 128},
+		SandboxImage: `odd"name`, PlainHTTPRegistries: []string{"10.0.0.5:5000"},
+		Live: Live{APIServer: "https://api.example.com:6443", APIServerCA: "API CA\n", ClientCA: "CLIENT CA\n"},
+	}
+}
+
+func TestRenderedFiles(t *testing.T) {
+	network := Network{
+		NodeIP:    ip("10.0.0.7"),
+		Resolvers: []netip.Addr{ip("10.0.0.1"), ip("10.0.0.2"), ip("2001:db8::53")},
+		Search:    []string{"example.com"},
+		Hosts:     []byte("127.0.0.1 localhost\n"),
+	}
+	for name, c := range map[string]struct {
+		spec    Spec
+		host    Host
+		network Network
+	}{
+		"full":    {fullSpec(), Host{CannotLowerOOMScore: true}, network},
+		"minimal": {Spec{Name: "n", ClusterDomain: "cluster.local"}, Host{}, Network{}},
+	} {
+		var text strings.Builder
+		for _, f := range SlotFiles(c.spec, c.host) {
+			if f.Link != "" {
+				fmt.Fprintf(&text, "-- %s -> %s\n", f.Path, f.Link)
+			} else {
+				fmt.Fprintf(&text, "-- %s\n%s", f.Path, f.Data)
+			}
+		}
+		runtime, err := RuntimeFiles(c.spec, c.network)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, f := range runtime {
+			fmt.Fprintf(&text, "-- %s/%s\n%s\n", RuntimeDir, f.Name, strings.TrimSuffix(string(f.Data), "\n"))
+		}
+		golden.Check(t, name+".txt", text.String())
+	}
+}
+
+func TestCorefileTemplateSeesTheDocumentedNamesAndNoLoop(t *testing.T) {
+	spec := fullSpec()
+	spec.LocalDNS.CorefileTemplate = "{{.NodeListenerIP}} {{.ClusterListenerIP}} {{.NodeUpstreamIPs}} " +
+		"{{.NodeUpstreamIPsJoined}} {{.ClusterDNSServiceIP}} {{.MetricsAddress}}"
+	got, err := corefile(spec, Network{NodeIP: ip("2001:db8::7"), Resolvers: []netip.Addr{ip("169.254.10.10"), ip("10.0.0.1"), ip("10.0.0.2")}})
+	const want = "169.254.10.10 169.254.10.11 [10.0.0.1 10.0.0.2] 10.0.0.1 10.0.0.2 10.96.0.10 [2001:db8::7]:9253"
+	if err != nil || string(got) != want {
+		t.Errorf("got %q, %v", got, err)
+	}
+	for _, bad := range []string{"{{.Unknown}}", "{{"} {
+		if CheckCorefileTemplate(bad) == nil {
+			t.Errorf("%q was accepted", bad)
+		}
+	}
+}
+
+// A field that SameFiles overlooked could change without ever reaching the machine.
+func TestEveryFieldIsCompared(t *testing.T) {
+	for field := range reflect.TypeFor[Spec]().Fields() {
+		edited := fullSpec()
+		reflect.ValueOf(&edited).Elem().FieldByIndex(field.Index).SetZero()
+		if fullSpec().SameFiles(edited) && fullSpec().Live.Equal(edited.Live) {
+			t.Errorf("a change of %s goes unnoticed", field.Name)
+		}
+	}
+}
+
+func TestCheckKubelet(t *testing.T) {
+	for _, c := range []struct{ asked, kubelet, server, says string }{
+		{"", "v1.34.3", "v1.34.0-eks-1", ""},
+		{"", "v1.31.0", "v1.34.0", ""},
+		{"", "v1.30.9", "v1.34.0", "more than 3 minor versions behind"},
+		{"", "v1.35.0", "v1.34.9", "newer than the API server"},
+		{"1.34", "v1.34.3", "v1.34.0", ""},
+		{"v1.34.3", "v1.34.3+build", "v1.34.0", ""},
+		{"v1.34.2", "v1.34.3", "v1.34.0", "spec.kubernetes.version is v1.34.2"},
+		{"", "unknown", "v1.34.0", `"unknown"`},
+	} {
+		err := Spec{KubernetesVersion: c.asked}.CheckKubelet(c.kubelet, c.server)
+		if (err == nil) != (c.says == "") || (err != nil && !strings.Contains(err.Error(), c.says)) {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+func TestParseTaint(t *testing.T) {
+	for text, want := range map[string]Taint{
+		"a=b:NoSchedule":          {"a", "b", "NoSchedule"},
+		"example.com/a:NoExecute": {"example.com/a", "", "NoExecute"},
+		"a=b":                     {},
+		"a=b c:NoSchedule":        {},
+		"=b:NoSchedule":           {},
+	} {
+		if got, err := ParseTaint(text); got != want || (err == nil) == (want == Taint{}) {
+			t.Errorf("%q: %+v, %v", text, got, err)
+		}
+	}
+}
+
+func TestKubeletMaySet(t *testing.T) {
+	may := []string{"rack", "example.com/a", "topology.kubernetes.io/zone", "node.kubernetes.io/instance-type", "notk8s.io/a"}
+	mayNot := []string{"node-role.kubernetes.io/worker", "node-restriction.kubernetes.io/a", "kubernetes.io/role", "a.k8s.io/b"}
+	for _, key := range slices.Concat(may, mayNot) {
+		if KubeletMaySet(key) != slices.Contains(may, key) {
+			t.Errorf("wrong for %s", key)
+		}
+	}
+}
