@@ -59,7 +59,7 @@ func (t Tree) Output(ctx context.Context, program string, args ...string) (strin
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Dir, cmd.Env, cmd.Stderr = "/", []string{"PATH=" + searchPath}, &stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: t.root, Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWPID}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: t.root, Cloneflags: unix.CLONE_NEWNET}
 	out, err := cmd.Output()
 	if err != nil {
 		first, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
