@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -111,18 +111,21 @@ func NodeOf(ctx context.Context, cache client.Reader, m *v1alpha3.Machine) (*cor
 	return &n, nil
 }
 
-// EnqueueOwner turns each change of a Node into a request for its Machine.
-func EnqueueOwner(cache client.Reader) handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, n client.Object) []reconcile.Request {
-		m, err := Owner(ctx, cache, n.GetName())
+// ReconcileWithNode runs r on the leader for each Machine, whenever it or its Node changes.
+func ReconcileWithNode(mgr ctrl.Manager, name string, r reconcile.ObjectReconciler[*v1alpha3.Machine]) error {
+	owner := func(ctx context.Context, n client.Object) []reconcile.Request {
+		m, err := Owner(ctx, mgr.GetClient(), n.GetName())
 		if err != nil {
-			log.FromContext(ctx).Error(err, "cannot find the Machine of a Node", "node", n.GetName())
+			ctrl.LoggerFrom(ctx).Error(err, "cannot find the Machine of a Node", "node", n.GetName())
 		}
 		if m == nil {
 			return nil
 		}
 		return []reconcile.Request{{NamespacedName: client.ObjectKeyFromObject(m)}}
-	})
+	}
+	return ctrl.NewControllerManagedBy(mgr).Named(name).
+		For(&v1alpha3.Machine{}).Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(owner)).
+		Complete(reconcile.AsReconciler(mgr.GetClient(), r))
 }
 
 // Addresses returns a Node's IP addresses and host names, each as Canonical spells it.

@@ -160,8 +160,11 @@ func (h wireHost) isRefused(t *testing.T, token string, reason enroll.Reason, ph
 
 func refusedWith(err error, reason enroll.Reason, phrase string) error {
 	no, ok := errors.AsType[*enroll.Refusal](err)
-	if !ok || no.Reason != reason || !strings.Contains(no.Message, phrase) {
-		return fmt.Errorf("got %#v, want a refusal %s that says %q", err, reason, phrase)
+	if !ok {
+		return fmt.Errorf("want a refusal %s, got the error %w", reason, err)
+	}
+	if no.Reason != reason || !strings.Contains(no.Message, phrase) {
+		return fmt.Errorf("got %s with %q, want %s with %q", no.Reason, no.Message, reason, phrase)
 	}
 	return nil
 }

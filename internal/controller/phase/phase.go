@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
@@ -21,10 +20,7 @@ type reconciler struct{ client client.Client }
 
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
-	c := mgr.GetClient()
-	return ctrl.NewControllerManagedBy(mgr).Named("phase").
-		For(&v1alpha3.Machine{}).Watches(&corev1.Node{}, fleet.EnqueueOwner(c)).
-		Complete(reconcile.AsReconciler(c, reconciler{c}))
+	return fleet.ReconcileWithNode(mgr, "phase", reconciler{mgr.GetClient()})
 }
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
