@@ -77,11 +77,16 @@ func (v view) observation() controllerlink.Observation {
 		return o
 	}
 	add(v1alpha3.MachineConditionAgentBootstrapped, nil, metav1.ConditionTrue, v1alpha3.ReasonSucceeded, "the kubelet has registered its Node")
-	if fault := cmp.Or(v.disk, v.machine, v.attempt, v.config); v.starting {
+	upkeep := v.attempt
+	if upkeep != nil && v.renewal != nil && upkeep.Reason == v.renewal.Reason {
+		upkeep = nil // That has its own condition, and does not harm the node.
+	}
+	if fault := cmp.Or(v.disk, v.machine, upkeep, v.config); v.starting {
 		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionUnknown, reasonStarting, "the machine is starting")
 	} else {
 		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionTrue, "Healthy", "the machine's services answer")
 	}
+	add(v1alpha3.MachineConditionCredentialRenewed, v.renewal, metav1.ConditionTrue, v1alpha3.ReasonSucceeded, "the host holds a fresh token")
 	if v.drift != nil {
 		o.Conditions = append(o.Conditions, *v.drift)
 	}

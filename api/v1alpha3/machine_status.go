@@ -51,6 +51,9 @@ const (
 	MachineConditionAgentBootstrapped = "AgentBootstrapped"
 	// MachineConditionNodeHealthy is False, with the cause, when something is wrong on a bootstrapped host.
 	MachineConditionNodeHealthy = "NodeHealthy"
+	// MachineConditionCredentialRenewed is False, with the cause, while the host fails to prove its key again. The
+	// agent falls silent when its token runs out.
+	MachineConditionCredentialRenewed = "CredentialRenewed"
 	// MachineConditionNodeUpdated tells how the latest update went: ReasonInProgress, ReasonFailed or ReasonSucceeded.
 	MachineConditionNodeUpdated = "NodeUpdated"
 	// MachineConditionRepavePending is True while the host runs something other than what it should.

@@ -1,14 +1,15 @@
 package config
 
 import (
-	"crypto/x509"
-	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/client-go/util/cert"
 
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/textfile"
@@ -82,24 +83,29 @@ func (c *Controller) normalize(ms *Mistakes) {
 			c.CAHash = string(hash)
 		}
 	case c.CA != "":
-		ms.check("controller.ca", checkPEM(c.CA))
+		var err error
+		c.CA, err = cleanPEM([]byte(c.CA))
+		ms.check("controller.ca", err)
 	default:
 		// The file is copied in, because it is often in a folder that does not outlive the first boot.
-		if text, err := textfile.Read(c.CAFile); ms.check("controller.caFile", err) &&
-			ms.check("controller.caFile", checkPEM(string(text))) {
-			c.CA, c.CAFile = string(text), ""
+		text, err := textfile.Read(c.CAFile)
+		if err == nil {
+			c.CA, err = cleanPEM(text)
+		}
+		if ms.check("controller.caFile", err) {
+			c.CAFile = ""
 		}
 	}
 }
 
-func checkPEM(text string) error {
-	if !x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
-		return errors.New("holds no certificate in PEM form")
+// cleanPEM keeps the certificates alone, so that neither comments nor a stray private key are installed.
+func cleanPEM(text []byte) (string, error) {
+	certificates, err := cert.ParseCertsPEM(text)
+	if err != nil {
+		return "", fmt.Errorf("must hold certificates in PEM form: %w", err)
 	}
-	if strings.Contains(text, "PRIVATE KEY-----") {
-		return errors.New("holds a private key; give the certificate alone")
-	}
-	return nil
+	clean, err := cert.EncodeCertificates(certificates...)
+	return string(clean), err
 }
 
 func (j *Join) normalize(ms *Mistakes) {

@@ -39,7 +39,7 @@ spec:
     - name: fields
       expression: "['agent', 'configuration', 'observedProvisioningFormat', 'conditions']"
     - name: conditions
-      expression: "['AgentBootstrapped', 'NodeHealthy', 'NodeUpdated', 'RepavePending']"
+      expression: "['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'RepavePending']"
     - name: othersBefore
       expression: variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
     - name: othersAfter
@@ -63,7 +63,7 @@ spec:
         !variables.machine || (size(variables.othersAfter) == size(variables.othersBefore) &&
         variables.othersBefore.all(c, c in variables.othersAfter))
       reason: Forbidden
-      message: an agent may change only the conditions AgentBootstrapped, NodeHealthy, NodeUpdated and RepavePending
+      message: an agent may change only the conditions AgentBootstrapped, CredentialRenewed, NodeHealthy, NodeUpdated and RepavePending
     # Under the controller's name an agent could rearrange who owns a field, and under ever new names bloat the object.
     - expression: >-
         !(variables.machine || variables.operation) || (

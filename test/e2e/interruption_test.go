@@ -107,8 +107,8 @@ func TestRebootWithTheControllerAndRegistryDown(t *testing.T) {
 	}
 
 	t.Run("and static pods return without the API server or the agent", func(t *testing.T) {
-		static := fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: static}, spec: {hostNetwork: true,
-			containers: [{name: c, image: %q, imagePullPolicy: Never, command: [sh, -c, "exec sleep 4242"]}]}}`, c.Busybox)
+		static := fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata: {name: static}\nspec:\n  hostNetwork: true\n"+
+			"  containers: [{name: c, image: %q, imagePullPolicy: Never, command: [sleep, '4242']}]", c.Busybox)
 		wantSuccess(t, h.Berth("shell", "sh", "-c", `echo "$0" > /etc/kubernetes/manifests/static.yaml`, static))
 		h.MustRun("systemctl", "disable", "berth-agent")
 		c.StopAPIServer(t)

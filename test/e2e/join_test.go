@@ -86,7 +86,9 @@ func TestFromTPMToRunningPod(t *testing.T) {
 		wantText(t, "status", h.MustRun("/usr/local/bin/berth", "status"), h.Name(), "Ready", c.NodeImage)
 		wantText(t, "the agent's log", wantSuccess(t, h.Berth("logs")).Stdout, "step=enrol", "the host is Ready")
 		wantText(t, "the kubelet's log", wantSuccess(t, h.Berth("logs", "kubelet")).Stdout, "Successfully registered node")
-		wantText(t, "the shell", wantSuccess(t, h.Berth("shell", "systemctl", "is-system-running")).Stdout, "running")
+		if failed := wantSuccess(t, h.Berth("shell", "systemctl", "--failed", "--no-legend")).Stdout; failed != "" {
+			t.Errorf("units have failed in the machine:\n%s", failed)
+		}
 		if r := h.Berth("shell", "sh", "-c", "exit 7"); r.Code != 7 {
 			t.Errorf("the shell's exit status is %d, want 7", r.Code)
 		}

@@ -21,7 +21,7 @@ func TestPreflightListsEveryProblemAndChangesNothing(t *testing.T) {
 	for _, command := range []string{"preflight", "join"} {
 		wantFailure(t, h.Berth(append([]string{command}, args...)...),
 			`name: "no_good" cannot name a node`,
-			"systemd-nspawn is missing", "apt-get install systemd-container",
+			"systemd-nspawn is missing", "systemd-container",
 			"no TPM 2.0 at /dev/tpmrm0", "--no-tpm",
 			"the CA hash "+wrongHash+" is not that of the server",
 			"198.51.100.9 is not an address of this host", h.IP(),

@@ -2,13 +2,12 @@ package host
 
 import (
 	"cmp"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/config"
@@ -119,11 +118,10 @@ func caHashes(c config.Controller) []enroll.Hash {
 	if c.CAHash != "" {
 		return []enroll.Hash{enroll.Hash(c.CAHash)}
 	}
+	certificates, _ := cert.ParseCertsPEM([]byte(c.CA))
 	var hashes []enroll.Hash
-	for block, rest := pem.Decode([]byte(c.CA)); block != nil; block, rest = pem.Decode(rest) {
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			hashes = append(hashes, enroll.HashKey(cert.RawSubjectPublicKeyInfo))
-		}
+	for _, ca := range certificates {
+		hashes = append(hashes, enroll.HashKey(ca.RawSubjectPublicKeyInfo))
 	}
 	return hashes
 }
