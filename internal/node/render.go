@@ -59,8 +59,11 @@ var hostOwned = []string{
 	"systemd-networkd.socket", "systemd-pstore.service", "systemd-resolved.service", "systemd-sysctl.service",
 	"systemd-timesyncd.service", "systemd-tmpfiles-setup-dev-early.service", "systemd-tmpfiles-setup-dev.service",
 	"systemd-udev-trigger.service", "systemd-udevd-control.socket", "systemd-udevd-kernel.socket",
-	"systemd-udevd.service", "tmp.mount",
+	"systemd-udevd.service",
 }
+
+// keptOnDisk lists the units that would take /tmp and the machine ID for something that lives in memory.
+var keptOnDisk = []string{"tmp.mount", "systemd-machine-id-commit.service"}
 
 // Units lists the machine's own units that this spec runs.
 func (s Spec) Units() []string {
@@ -91,7 +94,7 @@ func SlotFiles(s Spec, h Host) []File {
 			File{Path: units + unit, Data: render(unit, v)},
 			File{Path: units + "multi-user.target.wants/" + unit, Link: units + unit})
 	}
-	for _, unit := range hostOwned {
+	for _, unit := range slices.Concat(hostOwned, keptOnDisk) {
 		files = append(files, File{Path: units + unit, Link: "/dev/null"})
 	}
 	for _, registry := range s.PlainHTTPRegistries {

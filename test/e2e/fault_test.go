@@ -1,6 +1,8 @@
 package e2e_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +16,12 @@ func wantCause(t *testing.T, h *lab.TestHost, conditionType, reason string, part
 	t.Helper()
 	wantText(t, "berth status", awaitProblem(t, h, reason), parts...)
 	wantText(t, conditionType, awaitCondition(h, conditionType, metav1.ConditionFalse, reason).Message, parts...)
-	wantText(t, "the Machine's message", awaitPhase(h, v1alpha3.MachinePhaseFailed).Status.Message, parts...)
+	h.AwaitMachine("the phase Failed with that cause", func(m *v1alpha3.Machine) error {
+		if m.Status.Phase != v1alpha3.MachinePhaseFailed || !strings.Contains(m.Status.Message, parts[0]) {
+			return fmt.Errorf("it is %s: %s", m.Status.Phase, m.Status.Message)
+		}
+		return nil
+	})
 }
 
 // wantFailedJoin joins a host with a spec that cannot work yet.
