@@ -18,11 +18,13 @@ const (
 	// OlderKubernetes is one minor version before it. It is fetched when first used.
 	OlderKubernetes = "1.33.4"
 
-	// Gateway is where hosts find the control plane and their resolver, for which SiteName resolves to it.
-	Gateway  = rig.Gateway
+	// Gateway is where hosts find the control plane and their resolver.
+	Gateway = rig.Gateway
+	// SiteName is the one name that this resolver knows. It resolves to Gateway.
 	SiteName = rig.SiteName
-	// APIServiceIP and DNSServiceIP are the addresses of the kubernetes and kube-dns Services.
+	// APIServiceIP is the address of the kubernetes Service.
 	APIServiceIP = rig.APIServiceIP
+	// DNSServiceIP is the address of the kube-dns Service.
 	DNSServiceIP = rig.DNSServiceIP
 )
 

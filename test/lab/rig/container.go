@@ -86,8 +86,10 @@ func (c *container) powerOn() (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	args := boot.wrap("unshare", "--mount", "--pid", "--mount-proc", "--kill-child",
-		"sh", "-c", string(script), "launch", c.dir, c.tree, "--hostname="+c.Hostname)
+	// On cgroup v2 nspawn can pass controllers on only if it is alone in its group, so unshare waits in the other.
+	args := slices.Concat(
+		c.commands.wrap("unshare", "--mount", "--pid", "--mount-proc", "--kill-child"),
+		boot.wrap("sh", "-c", string(script), "launch", c.dir, c.tree, "--hostname="+c.Hostname))
 	if c.StateDisk > 0 {
 		args = append(args, "--bind="+c.path("state")+":"+string(hostpath.DefaultState))
 	}
