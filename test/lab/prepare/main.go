@@ -14,12 +14,14 @@ import (
 	"github.com/berth-project/berth/test/lab/rig"
 )
 
-var packages = []string{
-	"ca-certificates", "debian-archive-keyring", "iproute2", "make", "mmdebstrap", "swtpm",
-	"swtpm-tools", "systemd-container", "umoci", "util-linux",
-}
+var (
+	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "mmdebstrap", "util-linux"}
+	labPackages   = []string{"iproute2", "make", "swtpm", "swtpm-tools", "systemd-container", "umoci"}
+	vmPackages    = []string{"e2fsprogs", "qemu-system-x86"}
 
-var vm = flag.Bool("vm", false, "also fetch QEMU and a kernel, for the tests in virtual machines")
+	imagesOnly = flag.Bool("images", false, "install only what building the node image needs")
+	vm         = flag.Bool("vm", false, "also fetch QEMU and a kernel, for the tests in virtual machines")
+)
 
 func main() {
 	flag.Parse()
@@ -30,13 +32,16 @@ func main() {
 }
 
 func prepare(ctx context.Context) error {
-	if err := install(packages); err != nil {
+	if *imagesOnly {
+		return install(imagePackages)
+	}
+	if err := install(slices.Concat(imagePackages, labPackages)); err != nil {
 		return err
 	}
 	if err := rig.Prepare(ctx); err != nil || !*vm {
 		return err
 	}
-	if err := install([]string{"e2fsprogs", "qemu-system-x86"}); err != nil {
+	if err := install(vmPackages); err != nil {
 		return err
 	}
 	return rig.PrepareVM(ctx)
