@@ -82,6 +82,8 @@ const (
 	ReasonInProgress = "InProgress"
 	ReasonSucceeded  = "Succeeded"
 	ReasonFailed     = "Failed"
+	// ReasonReset is an agent's last word on AgentBootstrapped, as it leaves its host.
+	ReasonReset = "Reset"
 )
 
 // KeyType tells where a host keeps its key.

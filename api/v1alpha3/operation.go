@@ -1,6 +1,9 @@
 package v1alpha3
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
 
 // MachineOperation is an order to do one thing, once, to a Machine or a group of them.
 //
@@ -46,11 +49,22 @@ type MachineOperationSpec struct {
 	MachineSelector *metav1.LabelSelector `json:"machineSelector,omitempty"`
 	// What to do. Kinds that start with Node or Agent leave the host's own OS running.
 	OperationKind OperationKind `json:"operationKind"`
-	// Settings of that kind. AgentUpgrade takes downloadURL and sha256.
+	// Settings of that kind. NodeReboot, HostSoftReboot and AgentReset take drain, drainTimeout and force; AgentReset
+	// also takes purge. AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
 	Parameters map[string]string `json:"parameters,omitempty"`
 	// How long to keep this object after it has completed or failed. Without it, the object stays.
 	// +kubebuilder:validation:Minimum=0
 	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
+	// The operation fails if nobody has started it this long after its creation. The default is an hour. With a
+	// selector, it counts for each Machine from when that Machine's turn comes.
+	// +kubebuilder:validation:Minimum=1
+	StartDeadlineSeconds *int32 `json:"startDeadlineSeconds,omitempty"`
+	// With a selector: how many of the Machines may be down at once, as a number or a percentage. The default is 1.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 : self.matches('^([1-9][0-9]?|100)%$')",message="must be a number from 1, or a percentage from 1% to 100%"
+	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
+	// With a selector: go on to the other Machines after one has failed.
+	ContinueOnFailure bool `json:"continueOnFailure,omitempty"`
 }
 
 // OperationKind is a thing that can be done to a Machine.

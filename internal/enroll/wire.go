@@ -20,6 +20,10 @@ const (
 	GrantPath     = "/v1/grant"
 )
 
+// AgentPath, followed by an architecture such as amd64, is where the controller serves its build of the agent by GET:
+// the program, or its .tar.gz archive.
+const AgentPath = "/v1/agent/"
+
 // MaxBody bounds a request or an answer, in bytes.
 const MaxBody = 1 << 20
 

@@ -66,6 +66,10 @@ spec:
           spec:
             description: What to do, and to which Machines. It cannot be changed.
             properties:
+              continueOnFailure:
+                description: 'With a selector: go on to the other Machines after one
+                  has failed.'
+                type: boolean
               machineRef:
                 description: The name of the one Machine to act on. Set this or machineSelector.
                 type: string
@@ -120,6 +124,16 @@ spec:
                 - message: must not be empty, since that would select every Machine
                   rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions)
                     && size(self.matchExpressions) > 0)
+              maxUnavailable:
+                anyOf:
+                - type: integer
+                - type: string
+                description: 'With a selector: how many of the Machines may be down
+                  at once, as a number or a percentage. The default is 1.'
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a number from 1, or a percentage from 1% to 100%
+                  rule: 'type(self) == int ? self >= 1 : self.matches(''^([1-9][0-9]?|100)%$'')'
               operationKind:
                 description: What to do. Kinds that start with Node or Agent leave
                   the host's own OS running.
@@ -137,9 +151,17 @@ spec:
               parameters:
                 additionalProperties:
                   type: string
-                description: Settings of that kind. AgentUpgrade takes downloadURL
-                  and sha256.
+                description: |-
+                  Settings of that kind. NodeReboot, HostSoftReboot and AgentReset take drain, drainTimeout and force; AgentReset
+                  also takes purge. AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
                 type: object
+              startDeadlineSeconds:
+                description: |-
+                  The operation fails if nobody has started it this long after its creation. The default is an hour. With a
+                  selector, it counts for each Machine from when that Machine's turn comes.
+                format: int32
+                minimum: 1
+                type: integer
               ttlSecondsAfterFinished:
                 description: How long to keep this object after it has completed or
                   failed. Without it, the object stays.
