@@ -64,6 +64,12 @@ func (s State) Credential() string { return s.join("credential.json") }
 // Committed is what the machine runs.
 func (s State) Committed() string { return s.join("committed.json") }
 
+// Journal holds the operation under way, and the results of the latest ones.
+func (s State) Journal() string { return s.join("operations.json") }
+
+// Candidate is a new agent that is on trial.
+func (s State) Candidate() string { return s.join("bin", "berth-candidate") }
+
 // Slots holds the two slots.
 func (s State) Slots() string { return s.join("slots") }
 
@@ -77,6 +83,6 @@ func (s State) Root() string { return s.join("data", "root") }
 func (s State) Entries() []string {
 	return []string{
 		filepath.Dir(s.Binary()), s.Store(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
-		s.Committed(), s.Slots(), s.Data(),
+		s.Committed(), s.Journal(), s.Slots(), s.Data(),
 	}
 }
