@@ -8,6 +8,8 @@ const (
 	MCVConfigurationLabelKey = "unbounded-cloud.io/machine-configuration"
 	// MCVVersionLabelKey, on a MachineConfigurationVersion, repeats its number for selectors.
 	MCVVersionLabelKey = "unbounded-cloud.io/machine-configuration-version"
+	// LabelParentUID, on a MachineOperation, holds the UID of the operation with a selector that it was made for.
+	LabelParentUID = "berth.unbounded-cloud.io/parent-uid"
 )
 
 // Annotations.

@@ -110,7 +110,10 @@ type MachineOperationStatus struct {
 	CompletedAt *metav1.Time `json:"completedAt,omitempty"`
 	// The generation that the Machine had when the work began.
 	ObservedMachineGeneration int64 `json:"observedMachineGeneration,omitempty"`
-	// Progress on each Machine. The set is fixed at the start, whatever happens to labels afterwards.
+	// With a selector: how many Machines are at each point.
+	Machines *OperationCounts `json:"machines,omitempty"`
+	// Progress on each Machine. The set is fixed at the start, whatever happens to labels afterwards. With a selector,
+	// at most 100 are listed: first those that failed, then those that are running.
 	// +listType=map
 	// +listMapKey=machineRef
 	Targets []MachineOperationTargetStatus `json:"targets,omitempty"`
@@ -118,6 +121,22 @@ type MachineOperationStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// OperationCounts sorts the Machines that a selector matched. The other counts add up to the total.
+type OperationCounts struct {
+	// How many matched when the operation started.
+	Total int32 `json:"total"`
+	// Their turn has not come.
+	Waiting int32 `json:"waiting"`
+	// They have an operation of their own that is not over.
+	Running int32 `json:"running"`
+	// Their operation completed.
+	Complete int32 `json:"complete"`
+	// Their operation failed or was cancelled.
+	Failed int32 `json:"failed"`
+	// They were left alone: the operation stopped before their turn, or they had no host by then.
+	Skipped int32 `json:"skipped"`
 }
 
 // IsTerminal reports whether the operation is over, for better or worse.

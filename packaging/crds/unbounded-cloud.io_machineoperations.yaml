@@ -243,6 +243,42 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              machines:
+                description: 'With a selector: how many Machines are at each point.'
+                properties:
+                  complete:
+                    description: Their operation completed.
+                    format: int32
+                    type: integer
+                  failed:
+                    description: Their operation failed or was cancelled.
+                    format: int32
+                    type: integer
+                  running:
+                    description: They have an operation of their own that is not over.
+                    format: int32
+                    type: integer
+                  skipped:
+                    description: 'They were left alone: the operation stopped before
+                      their turn, or they had no host by then.'
+                    format: int32
+                    type: integer
+                  total:
+                    description: How many matched when the operation started.
+                    format: int32
+                    type: integer
+                  waiting:
+                    description: Their turn has not come.
+                    format: int32
+                    type: integer
+                required:
+                - complete
+                - failed
+                - running
+                - skipped
+                - total
+                - waiting
+                type: object
               message:
                 description: What is happening, or why it failed.
                 type: string
@@ -258,8 +294,9 @@ spec:
                 format: date-time
                 type: string
               targets:
-                description: Progress on each Machine. The set is fixed at the start,
-                  whatever happens to labels afterwards.
+                description: |-
+                  Progress on each Machine. The set is fixed at the start, whatever happens to labels afterwards. With a selector,
+                  at most 100 are listed: first those that failed, then those that are running.
                 items:
                   description: MachineOperationTargetStatus is an operation's progress
                     on one Machine, in enough detail to resume it.
