@@ -43,7 +43,7 @@ func BootMachine(ctx context.Context, stateDir string) error {
 			return err
 		}
 	}
-	if err := followNetwork(ctx, state, c.Spec); err != nil {
+	if err := followNetwork(ctx, state, c); err != nil {
 		return err
 	}
 	return nspawn.Boot{
@@ -61,7 +61,8 @@ func BootMachine(ctx context.Context, stateDir string) error {
 const staleSuffix = ".stale"
 
 // followNetwork brings the LocalDNS addresses and the machine's runtime files in line with the host's network.
-func followNetwork(ctx context.Context, state hostpath.State, spec node.Spec) error {
+func followNetwork(ctx context.Context, state hostpath.State, c *commit) error {
+	spec := c.Spec
 	if dns := spec.LocalDNS; dns != nil {
 		if err := ledger.Open(state).Record(ledger.Entry{Kind: ledger.KindLink, Name: network.DNSLink}); err != nil {
 			return err
@@ -70,7 +71,7 @@ func followNetwork(ctx context.Context, state hostpath.State, spec node.Spec) er
 			return err
 		}
 	}
-	facts, err := findNetwork(ctx, spec.Live)
+	facts, err := findNetwork(ctx, spec.Live, c.NodeIP)
 	if err != nil {
 		return err
 	}
@@ -92,7 +93,7 @@ func followNetwork(ctx context.Context, state hostpath.State, spec node.Spec) er
 	return nil
 }
 
-func findNetwork(ctx context.Context, live node.Live) (node.Network, error) {
+func findNetwork(ctx context.Context, live node.Live, usual netip.Addr) (node.Network, error) {
 	resolvers, err := network.HostResolvers()
 	if err != nil {
 		return node.Network{}, err
@@ -108,7 +109,7 @@ func findNetwork(ctx context.Context, live node.Live) (node.Network, error) {
 		return n, nil
 	}
 	current := currentNodeIP()
-	if n.NodeIP, err = network.ChooseNodeIP(ctx, live.APIServer, current); !n.NodeIP.IsValid() {
+	if n.NodeIP, err = network.ChooseNodeIP(ctx, live.APIServer, usual, current); !n.NodeIP.IsValid() {
 		// A link that is down for a moment is no reason to restart the kubelet.
 		n.NodeIP = current
 	}

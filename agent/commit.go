@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"net/netip"
 	"path/filepath"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -18,8 +19,12 @@ type commit struct {
 	Spec              node.Spec   `json:"spec"`
 	Image             image.Image `json:"image"`
 	KubernetesVersion string      `json:"kubernetesVersion"`
-	// Bootstrapped is set for good once a kubelet of this host has registered its Node.
+	// Bootstrapped is set once this slot's kubelet has registered its Node.
 	Bootstrapped bool `json:"bootstrapped,omitempty"`
+	// Served is set once that Node has been Ready. Until then there is nothing to disturb, and new settings apply at once.
+	Served bool `json:"served,omitempty"`
+	// NodeIP is the address that the node has served on. It is taken again whenever the host has it.
+	NodeIP netip.Addr `json:"nodeIP,omitzero"`
 }
 
 func commitFile(state hostpath.State) durable.State[commit] {

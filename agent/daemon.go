@@ -5,7 +5,9 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"sync"
@@ -80,7 +82,7 @@ func Run(ctx context.Context, stateDir string, retry <-chan os.Signal) error {
 
 func newDaemon(state hostpath.State) (*daemon, error) {
 	d := &daemon{state: state, wake: make(chan struct{}, 1)}
-	d.machine = machine{state: state, changed: d.changed}
+	d.machine = machine{state: state, changed: d.changed, movedAt: time.Now()}
 	if err := d.loadConfig(); err != nil {
 		return nil, err
 	}
@@ -102,7 +104,15 @@ func newDaemon(state hostpath.State) (*daemon, error) {
 
 // loadConfig falls back on the last good configuration, so that a bad edit can still be reported to the cluster.
 func (d *daemon) loadConfig() error {
-	cfg, err := config.Installed.Load()
+	lastGood, _ := config.LastGood(d.state).Load()
+	source := config.Installed
+	if lastGood != nil {
+		source.Edit = func(c *config.Config) { c.Name = cmp.Or(c.Name, lastGood.Name) }
+	}
+	cfg, err := source.Load()
+	if admitted, _ := controllerlink.StoredCredential(string(d.state)); err == nil && admitted != nil && lastGood != nil && cfg.Name != lastGood.Name {
+		err = fmt.Errorf("the configuration names this host %s, but it has joined as %s", cfg.Name, lastGood.Name)
+	}
 	if err == nil {
 		cfg.Join = config.Join{}
 		d.cfg = cfg
@@ -111,7 +121,6 @@ func (d *daemon) loadConfig() error {
 		}
 		return nil
 	}
-	lastGood, _ := config.LastGood(d.state).Load()
 	if lastGood == nil {
 		return err
 	}
@@ -136,14 +145,18 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	}
 	// The machine comes first, because it needs nothing from the network.
 	d.machine.keep(ctx)
-	if d.attempt.due(asked, d.link.Machine()) {
-		if d.machine.bootstrapped() {
-			d.try(ctx, d.upkeepSteps(asked))
-		} else {
+	joining := !d.machine.bootstrapped() || (d.drift.needsSlot && !d.machine.committed.Served)
+	if d.attempt.due(asked, d.link.Machine(), freeSpace(d.state)) {
+		if joining {
 			d.join(ctx)
+		} else {
+			d.try(ctx, d.upkeepSteps(asked))
 		}
 	}
-	d.machine.observe(ctx)
+	was := d.machine.bootstrapped()
+	if d.machine.observe(ctx); d.machine.bootstrapped() != was {
+		d.attempt = attempt{} // The Node has registered between two attempts, so the last failure is past.
+	}
 	if ctx.Err() != nil {
 		return 0
 	}
@@ -158,7 +171,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 		pause = failingPause
 	}
 	if d.attempt.problem != nil {
-		pause = min(pause, time.Until(d.attempt.retryAt))
+		pause = min(pause, max(time.Until(d.attempt.retryAt), time.Second))
 	}
 	return pause
 }

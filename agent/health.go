@@ -3,9 +3,11 @@ package agent
 import (
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,8 +60,12 @@ func (m *machine) firstSilent(ctx context.Context) string {
 		conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
 		return err == nil && conn.Close() == nil
 	}
-	if dns := m.committed.Spec.LocalDNS; dns != nil && !listens("tcp", netip.AddrPortFrom(dns.ClusterListener, 53).String()) {
-		return node.CoreDNSUnit
+	if dns := m.committed.Spec.LocalDNS; dns != nil {
+		// A server of the host's that listens on all addresses would answer too. systemd keeps this link while a unit runs.
+		_, err := os.Lstat(m.running.Path("/run/systemd/units/invocation:" + node.CoreDNSUnit))
+		if err != nil || !listens("tcp", netip.AddrPortFrom(dns.ClusterListener, 53).String()) {
+			return node.CoreDNSUnit
+		}
 	}
 	if !listens("unix", m.running.Path(node.ContainerdSocket)) {
 		return node.ContainerdUnit
@@ -118,10 +124,21 @@ func (m *machine) unitProblem(ctx context.Context, unit, what string) *status.Pr
 	return newProblem(reason, needsPerson, "%s %s%s", unit, what, lastWords(ctx, m.state, unit))
 }
 
+// freeSpace is in bytes. A disk that cannot be asked is not taken for full.
+func freeSpace(state hostpath.State) uint64 {
+	var fs unix.Statfs_t
+	switch {
+	case unix.Statfs(string(state), &fs) != nil:
+		return math.MaxInt64
+	case fs.Files > 0 && fs.Ffree == 0:
+		return 0
+	}
+	return fs.Bavail * uint64(fs.Bsize)
+}
+
 // diskProblem is the cause behind most other problems when there is one, so it is looked for by itself.
 func diskProblem(state hostpath.State) *status.Problem {
-	var fs unix.Statfs_t
-	if unix.Statfs(string(state), &fs) != nil || (fs.Bavail*uint64(fs.Bsize) >= fullBelow && (fs.Files == 0 || fs.Ffree > 0)) {
+	if freeSpace(state) >= fullBelow {
 		return nil
 	}
 	return newProblem(reasonDiskFull, needsPerson, "the disk that holds %s is full; free some space", state)

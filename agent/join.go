@@ -10,7 +10,6 @@ import (
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
-	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -18,7 +17,7 @@ import (
 const registerTimeout = 3 * time.Minute
 
 // join is one attempt to take the host from wherever it stands to a registered Node. It keeps no record of its own:
-// each step finds on the host whether its work is done. Until the Node registers, every attempt starts from the
+// each step finds on the host whether its work is done. Until the node has served, every attempt starts from the
 // present settings, so that correcting them is all it takes.
 type join struct {
 	*daemon
@@ -37,6 +36,8 @@ func (d *daemon) join(ctx context.Context) {
 	d.try(ctx, j.steps())
 	if d.attempt.problem != nil {
 		d.report()
+	} else {
+		d.drift = drift{}
 	}
 	_ = j.certificate() // After a failed pull, the next attempt finds the certificate or asks again.
 	debug.FreeOSMemory()
@@ -73,7 +74,6 @@ func (j *join) readSettings(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j.attempt.seen = revisionOf(m)
 	if j.spec, err = j.resolve(ctx, m.Spec); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (j *join) pull(ctx context.Context) error {
 
 func (j *join) fillSlot(ctx context.Context) (err error) {
 	now := j.machine.committed
-	if now != nil && now.Image.Digest == j.image.Digest && now.Spec.SameFiles(j.spec) {
+	if now != nil && now.Image.Digest == j.image.Digest && len(now.Spec.RepaveFields(j.spec)) == 0 {
 		return nil
 	}
 	if j.next, err = stage(ctx, j.state, idleSlot(now), j.spec, j.image); err != nil {
@@ -124,7 +124,7 @@ func (j *join) commit(ctx context.Context) error {
 		return err
 	}
 	if j.next == nil {
-		return j.machine.setLive(resolve.Live(j.link.Credential().Grant, j.cfg.Node))
+		return j.machine.setLive(j.spec.Live, j.spec.Registration)
 	}
 	// Stopping first keeps the running slot the committed one, wherever this is interrupted.
 	if err := j.machine.stop(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
@@ -37,6 +38,8 @@ type machine struct {
 	// problem stands until the machine answers again. silentSince is when it was first seen not to.
 	problem     *status.Problem
 	silentSince time.Time
+	// movedAt is since when the node has served on another address than the committed one.
+	movedAt time.Time
 }
 
 func (m *machine) bootstrapped() bool { return m.committed != nil && m.committed.Bootstrapped }
@@ -53,14 +56,17 @@ func (m *machine) save(c commit) error {
 }
 
 // setLive commits new live fields. The next keep applies them.
-func (m *machine) setLive(live node.Live) error {
+func (m *machine) setLive(live node.Live, registration node.Registration) error {
 	c := *m.committed
-	if c.Spec.Live.Equal(live) {
+	if c.Spec.Live.Equal(live) && c.Spec.Registration.Equal(registration) {
 		return nil
 	}
-	c.Spec.Live = live
+	c.Spec.Live, c.Spec.Registration = live, registration
+	if err := m.save(c); err != nil {
+		return err
+	}
 	m.changed()
-	return m.save(c)
+	return nil
 }
 
 func (m *machine) stop(ctx context.Context) error {
@@ -87,7 +93,7 @@ func (m *machine) keepRunning(ctx context.Context) error {
 		}
 		return machineUnit.Start(ctx)
 	}
-	if err := followNetwork(ctx, m.state, m.committed.Spec); err != nil {
+	if err := errors.Join(bootstrap.RaiseMinimums(m.state), followNetwork(ctx, m.state, m.committed)); err != nil {
 		return err
 	}
 	for _, unit := range m.committed.Spec.Units() {
@@ -135,15 +141,40 @@ func (m *machine) freshNode() *corev1.Node {
 	return nil
 }
 
-// observe looks at the machine, and notes the first registration of its Node.
+// ready reports whether the machine answers, and this boot's kubelet has called its Node Ready.
+func (m *machine) ready() bool {
+	n := m.freshNode()
+	return n != nil && m.silentSince.IsZero() && readiness(n).Status == corev1.ConditionTrue
+}
+
+func readiness(n *corev1.Node) corev1.NodeCondition {
+	for _, c := range n.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c
+		}
+	}
+	return corev1.NodeCondition{Message: "the kubelet has not said whether it is ready"}
+}
+
+// newAddressAfter is how long a node serves on another address before the old one is no longer waited for.
+const newAddressAfter = 10 * time.Minute
+
+// observe looks at the machine, and records how far it has come.
 func (m *machine) observe(ctx context.Context) {
 	if m.committed == nil {
 		return
 	}
 	m.checkHealth(ctx)
-	if !m.committed.Bootstrapped && m.freshNode() != nil {
-		c := *m.committed
-		c.Bootstrapped = true
+	was, c := m.committed, *m.committed
+	c.Bootstrapped = c.Bootstrapped || m.freshNode() != nil
+	ip := currentNodeIP()
+	if !m.ready() || ip == c.NodeIP {
+		m.movedAt = time.Now()
+	}
+	if m.ready() && (!c.Served || time.Since(m.movedAt) > newAddressAfter) {
+		c.Served, c.NodeIP = true, ip
+	}
+	if c.Bootstrapped != was.Bootstrapped || c.Served != was.Served || c.NodeIP != was.NodeIP {
 		m.upkeepErr = errors.Join(m.upkeepErr, m.save(c))
 	}
 }

@@ -129,15 +129,11 @@ func (v view) nodeProblem() *status.Problem {
 	case v.node == nil:
 		return newProblem(reasonNotRegistered, mayPass, "the kubelet has not reported to the cluster since the machine started")
 	}
-	message := "the kubelet has not said whether it is ready"
-	for _, c := range v.node.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			if c.Status == corev1.ConditionTrue {
-				return nil
-			}
-			message = c.Message
-		}
+	ready := readiness(v.node)
+	if ready.Status == corev1.ConditionTrue {
+		return nil
 	}
+	message := ready.Message
 	if strings.Contains(message, "NetworkPluginNotReady") {
 		message = "it has no pod network yet: the cluster's CNI must run on it and write to /etc/cni/net.d"
 	}

@@ -29,10 +29,12 @@ type attempt struct {
 	// problem stands until its step passes, so that retries do not make the Machine's status flicker.
 	problem    *status.Problem
 	failedStep string
-	backoff    wait.Backoff
+	pause      time.Duration
 	retryAt    time.Time
 	// seen is the Machine as it was then. An edit is worth trying at once.
 	seen revision
+	// free is the disk's free space after the failure.
+	free uint64
 }
 
 type revision struct {
@@ -47,13 +49,26 @@ func revisionOf(m *v1alpha3.Machine) revision {
 	return revision{m.UID, m.Generation}
 }
 
-func (a *attempt) due(asked bool, m *v1alpha3.Machine) bool {
-	if asked || a.problem == nil || a.seen != revisionOf(m) {
-		a.seen = revisionOf(m)
-		a.backoff = wait.Backoff{Duration: time.Second, Factor: 1.5, Jitter: 0.5, Steps: 1 << 30, Cap: 2 * time.Minute}
+func (a *attempt) due(asked bool, m *v1alpha3.Machine, free uint64) bool {
+	if asked || a.problem == nil || (m != nil && a.seen != revisionOf(m)) {
+		a.seen, a.pause = revisionOf(m), 0
 		return true
 	}
+	if a.problem.Reason == reasonDiskFull && free < a.free+fullBelow {
+		// The same try would fill the owner's disk again, and end the same way.
+		return time.Since(a.retryAt) > time.Hour
+	}
 	return !time.Now().Before(a.retryAt)
+}
+
+func (a *attempt) fail(stepName string, p *status.Problem, free uint64) {
+	longest := 2 * time.Minute
+	if p.Reason == reasonImageCorrupt {
+		longest = 30 * time.Minute // Each try downloads the layer again.
+	}
+	a.problem, a.failedStep, a.free = p, stepName, free
+	a.pause = min(max(a.pause*3/2, time.Second), longest)
+	a.retryAt = time.Now().Add(wait.Jitter(a.pause, 0.5))
 }
 
 // try runs steps in order until one fails.
@@ -72,8 +87,7 @@ func (d *daemon) try(ctx context.Context, steps []step) {
 			return
 		}
 		if err != nil {
-			a.problem, a.failedStep = classify(err, s.reason), s.name
-			a.retryAt = time.Now().Add(a.backoff.Step())
+			a.fail(s.name, classify(err, s.reason), freeSpace(d.state))
 			return
 		}
 		if s.title != "" {

@@ -26,7 +26,7 @@ func (d *daemon) upkeepSteps(asked bool) []step {
 			return nil
 		}},
 		{name: "follow", reason: reasonStagingFailed, run: func(context.Context) error {
-			return d.machine.setLive(resolve.Live(d.link.Credential().Grant, d.cfg.Node))
+			return d.machine.setLive(resolve.Live(d.link.Credential().Grant, d.cfg.Node), d.machine.committed.Spec.Registration)
 		}},
 		{name: "certify", reason: reasonCertificateNotIssued, run: d.replaceLostCertificate},
 	}
@@ -75,21 +75,28 @@ func (d *daemon) resolve(ctx context.Context, machine v1alpha3.MachineSpec) (nod
 // drift is how the committed spec differs from the one that the node would get now.
 type drift struct {
 	condition *metav1.Condition
-	// The cluster's defaults are not watched. They are read again after each edit of the Machine and each renewal.
-	seen       revision
-	credential *controllerlink.Credential
-	retryAt    time.Time
+	needsSlot bool
+	// The cluster's defaults are not watched. They are read again after each edit of the Machine and each renewal,
+	// and often while the node has yet to serve.
+	seen            revision
+	credential      *controllerlink.Credential
+	readAt, retryAt time.Time
 }
 
 func (d *daemon) checkDrift(ctx context.Context) {
 	m, credential := d.link.Machine(), d.link.Credential()
 	if m == nil || !d.machine.bootstrapped() || time.Now().Before(d.drift.retryAt) ||
-		(d.drift.seen == revisionOf(m) && d.drift.credential == credential) {
+		(d.drift.seen == revisionOf(m) && d.drift.credential == credential &&
+			(d.machine.committed.Served || time.Since(d.drift.readAt) < 30*time.Second)) {
 		return
 	}
 	c := &metav1.Condition{Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionTrue, ObservedGeneration: m.Generation}
 	wanted, err := d.resolve(ctx, m.Spec)
-	switch fields := d.machine.committed.Spec.RepaveFields(wanted); {
+	if err == nil {
+		err = d.machine.setLive(wanted.Live, wanted.Registration)
+	}
+	fields := d.machine.committed.Spec.RepaveFields(wanted)
+	switch {
 	case err != nil && classify(err, "").Reason != reasonInvalidSpec:
 		d.drift.retryAt = time.Now().Add(time.Minute)
 		return
@@ -101,5 +108,5 @@ func (d *daemon) checkDrift(ctx context.Context) {
 	default:
 		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "UpToDate", "the machine runs the wanted settings"
 	}
-	d.drift = drift{condition: c, seen: revisionOf(m), credential: credential}
+	d.drift = drift{condition: c, needsSlot: err == nil && len(fields) > 0, seen: revisionOf(m), credential: credential, readAt: time.Now()}
 }

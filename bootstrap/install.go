@@ -43,15 +43,17 @@ func Install(ctx context.Context, base, effective config.Config) error {
 		if err := durable.MkdirAll(string(state), 0o755); err != nil {
 			return err
 		}
-		for _, change := range changes {
-			if err := change(); err != nil {
-				return err
-			}
+		durable.Sweep(state.Binary())
+	}
+	// The token comes first, because the configuration that is about to be replaced may hold its only copy.
+	if token := effective.Join.Token; token != "" {
+		durable.Sweep(state.JoinToken())
+		if err := durable.WriteFile(state.JoinToken(), []byte(token), 0o600); err != nil {
+			return err
 		}
 	}
-	// The token comes after the agent that removes it, and before the unit that could start without it.
-	if token := effective.Join.Token; token != "" {
-		if err := durable.WriteFile(state.JoinToken(), []byte(token), 0o600); err != nil {
+	for _, change := range changes {
+		if err := change(); err != nil {
 			return err
 		}
 	}

@@ -72,10 +72,16 @@ func PrepareKernel(ctx context.Context, state hostpath.State) error {
 	if err := book.RecordSysctls(slices.Concat(slices.Sorted(maps.Keys(sysctl.Kubelet)), changedByMachine)...); err != nil {
 		return err
 	}
+	return RaiseMinimums(state)
+}
+
+// RaiseMinimums makes the settings that pods cannot do without. The agent repeats it, because on a hardened host any
+// `sysctl --system` turns forwarding off again.
+func RaiseMinimums(state hostpath.State) error {
 	for _, m := range minimums {
 		text, _ := sysctl.Get(m.key)
 		if have, _ := strconv.Atoi(text); have < m.least && sysctl.Writable(m.key) {
-			if err := book.SetSysctl(m.key, strconv.Itoa(m.least)); err != nil {
+			if err := ledger.Open(state).SetSysctl(m.key, strconv.Itoa(m.least)); err != nil {
 				return fmt.Errorf("setting %s: %w", m.key, err)
 			}
 		}

@@ -34,6 +34,7 @@ func userAgent() string { return "berth/" + version.Version }
 type api struct {
 	core       rest.Interface
 	machines   resource[v1alpha3.Machine]
+	operations resource[v1alpha3.MachineOperation]
 	configMaps resource[corev1.ConfigMap]
 	csrs       resource[certificatesv1.CertificateSigningRequest]
 
@@ -45,6 +46,8 @@ type api struct {
 	base      *url.URL
 	transport http.RoundTripper
 	lastErr   error
+	// skew is how far the API server's clock is ahead of the host's.
+	skew time.Duration
 }
 
 func newAPI(onRejected func(token string), onChange func()) (*api, error) {
@@ -56,6 +59,7 @@ func newAPI(onRejected func(token string), onChange func()) (*api, error) {
 	certificates, certificatesErr := restClient(placeholder, client, certificatesv1.SchemeGroupVersion)
 	a.core = core
 	a.machines = resource[v1alpha3.Machine]{client: berth, name: "machines"}
+	a.operations = resource[v1alpha3.MachineOperation]{client: berth, name: "machineoperations"}
 	a.configMaps = resource[corev1.ConfigMap]{client: core, name: "configmaps", namespace: clusterconfig.Namespace}
 	a.csrs = resource[certificatesv1.CertificateSigningRequest]{client: certificates, name: "certificatesigningrequests"}
 	return a, errors.Join(coreErr, berthErr, certificatesErr)
@@ -112,7 +116,11 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	a.mu.Lock()
 	changed := (a.lastErr == nil) != (err == nil)
-	a.lastErr = err
+	if a.lastErr = err; err == nil {
+		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+			a.skew = time.Until(date).Truncate(time.Second)
+		}
+	}
 	a.mu.Unlock()
 	if changed {
 		a.onChange()
@@ -145,6 +153,13 @@ func answers(ctx context.Context, grant enroll.Grant) bool {
 	defer utilnet.CloseIdleConnectionsFor(probe.transport)
 	_, err = probe.version(ctx)
 	return err == nil
+}
+
+// Now is the time by the API server's clock, to a second or so.
+func (l *Link) Now() time.Time {
+	l.api.mu.Lock()
+	defer l.api.mu.Unlock()
+	return time.Now().Add(l.api.skew).Round(0)
 }
 
 // ServerVersion returns the API server's version.

@@ -151,16 +151,11 @@ func post[Answer, Request any](ctx context.Context, s *session, path string, req
 	if s.verifiedBy, err = s.verify(response.TLS.PeerCertificates, time.Now()); err != nil {
 		return answer, err
 	}
-	decoder := json.NewDecoder(io.LimitReader(response.Body, enroll.MaxBody))
-	if response.StatusCode == http.StatusOK {
-		if err := decoder.Decode(&answer); err != nil {
-			return answer, fmt.Errorf("%w at %s: reading its answer: %w", ErrControllerUnreachable, s.URL, err)
-		}
-		return answer, nil
+	if response.StatusCode != http.StatusOK {
+		return answer, s.refusal(response)
 	}
-	refusal := &enroll.Refusal{}
-	if decoder.Decode(refusal) != nil || refusal.Reason == "" {
-		return answer, fmt.Errorf("%w at %s: the server there answered %s", ErrControllerUnreachable, s.URL, response.Status)
+	if err := json.NewDecoder(io.LimitReader(response.Body, enroll.MaxBody)).Decode(&answer); err != nil {
+		return answer, fmt.Errorf("%w at %s: reading its answer: %w", ErrControllerUnreachable, s.URL, err)
 	}
-	return answer, refusal
+	return answer, nil
 }

@@ -1,6 +1,7 @@
 package controllerlink
 
 import (
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -15,14 +16,21 @@ type Credential struct {
 	Grant   enroll.Grant     `json:"grant"`
 	KeyType v1alpha3.KeyType `json:"keyType"`
 	KeyHash enroll.Hash      `json:"keyHash"`
+	// Admitted is when this installation of the agent got its first grant, by the cluster's clock.
+	Admitted time.Time `json:"admitted"`
 	// Received and RenewAt are by the host's clock, which need not agree with the cluster's.
 	Received time.Time `json:"received"`
 	RenewAt  time.Time `json:"renewAt"`
 }
 
-// StoredCredential returns nil for a host that was never admitted.
+// StoredCredential returns nil for a host that was never admitted, and for a damaged file, which proving the key
+// replaces.
 func StoredCredential(stateDir string) (*Credential, error) {
-	return credentialFile(hostpath.State(stateDir)).Load()
+	c, err := credentialFile(hostpath.State(stateDir)).Load()
+	if errors.Is(err, durable.ErrDamaged) {
+		return nil, nil
+	}
+	return c, err
 }
 
 func credentialFile(state hostpath.State) durable.State[Credential] {
@@ -33,7 +41,7 @@ func credentialFile(state hostpath.State) durable.State[Credential] {
 func newCredential(grant enroll.Grant, k key, now time.Time) *Credential {
 	third := max(grant.ExpiresAt.Sub(grant.IssuedAt)/3, time.Minute)
 	now = now.Round(0)
-	c := &Credential{Grant: grant, Received: now, RenewAt: now.Add(third*4/5 + rand.N(third*2/5))}
+	c := &Credential{Grant: grant, Admitted: grant.IssuedAt, Received: now, RenewAt: now.Add(third*4/5 + rand.N(third*2/5))}
 	c.KeyType, c.KeyHash = k.identity()
 	return c
 }

@@ -6,6 +6,7 @@
 package controllerlink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,8 @@ type Options struct {
 	// TPM is a device or socket. If it is empty, the host's key is a file in StateDir.
 	TPM      string
 	StateDir string
-	// Changed is called, from any goroutine, when the credential, the Machine's spec or the link's health changes.
+	// Changed is called, from any goroutine, when the credential, the Machine's spec, an operation or the link's
+	// health changes.
 	Changed func()
 }
 
@@ -42,6 +44,9 @@ type Link struct {
 	api   *api
 	// enrolling makes exchanges take turns: a TPM has room for only one.
 	enrolling sync.Mutex
+	// reporting makes writes of the Machine's status take turns, and guards left, which says that the last is made.
+	reporting sync.Mutex
+	left      bool
 	// wake tells Run to look again at the credential, and unreported tells it to look again at the Machine's status.
 	wake, unreported signal
 
@@ -53,6 +58,7 @@ type Link struct {
 	rejected    bool
 	renewalErr  error
 	machine     *v1alpha3.Machine
+	operations  []*v1alpha3.MachineOperation
 	observation *Observation
 }
 
@@ -143,6 +149,7 @@ func (l *Link) store() error {
 	if err := credentialFile(l.state).Save(l.Credential()); err != nil {
 		return err
 	}
+	durable.Sweep(l.state.Credential())
 	return durable.Remove(l.state.JoinToken())
 }
 
@@ -161,15 +168,18 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) 
 	request := enroll.GrantRequest{JoinToken: string(token), Bootstrap: bootstrap}
 	var grant enroll.Grant
 	for _, controller := range controllers(l.opts.Controller, previous) {
-		// Only a controller that cannot be reached is passed over. Any answer is the cluster's answer.
-		if grant, err = controller.exchange(ctx, l.opts.Name, key, request); !errors.Is(err, ErrControllerUnreachable) {
+		if grant, err = controller.exchange(ctx, l.opts.Name, key, request); !wrongAddress(err) {
 			break
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if previous != nil && previous.Grant.APIServer != grant.APIServer && !answers(ctx, grant) {
+	if previous == nil {
+		return newCredential(grant, key, time.Now()), nil
+	}
+	grant.ClientCA = cmp.Or(grant.ClientCA, previous.Grant.ClientCA)
+	if previous.Grant.APIServer != grant.APIServer && !answers(ctx, grant) {
 		// A mistyped address must not cut a whole fleet off.
 		kept := grant
 		if kept.APIServer = previous.Grant.APIServer; answers(ctx, kept) {
@@ -177,7 +187,16 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) 
 			grant = kept
 		}
 	}
-	return newCredential(grant, key, time.Now()), nil
+	next := newCredential(grant, key, time.Now())
+	next.Admitted = previous.Admitted
+	return next, nil
+}
+
+// wrongAddress reports whether a failure may be no answer of the controller's, so that another address is worth trying.
+func wrongAddress(err error) bool {
+	refusal, refused := errors.AsType[*enroll.Refusal](err)
+	return errors.Is(err, ErrControllerUnreachable) || errors.Is(err, ErrControllerUntrusted) ||
+		(refused && refusal.Reason == enroll.ReasonBadRequest)
 }
 
 // controllers lists where to enrol: where the last grant said, then where the configuration says.
@@ -222,7 +241,7 @@ func (l *Link) Run(ctx context.Context) {
 				// A token that is rejected as soon as it is issued does not count as success.
 				backoff = renewalBackoff()
 			}
-			watched, stopWatch = credential, l.watchMachine(ctx, credential)
+			watched, stopWatch = credential, l.watch(ctx, credential)
 		}
 
 		// The wait is short because the clock may be set, or the host suspended, in the middle of it.

@@ -27,6 +27,15 @@ func (l *Link) Machine() *v1alpha3.Machine {
 	return l.machine
 }
 
+// watch follows the Machine and its operations.
+func (l *Link) watch(ctx context.Context, credential *Credential) (stop func()) {
+	stopMachine, stopOperations := l.watchMachine(ctx, credential), l.watchOperations(ctx)
+	return func() {
+		stopMachine()
+		stopOperations()
+	}
+}
+
 func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop func()) {
 	return l.api.machines.follow(ctx, named(l.opts.Name), func(found []*v1alpha3.Machine) {
 		m := only(found)
@@ -100,7 +109,7 @@ func (l *Link) deliverReports(ctx context.Context) {
 		if change == unchanged {
 			continue
 		}
-		result, err := applyStatus(ctx, l.api.machines, "Machine", metav1.ObjectMeta{Name: l.opts.Name}, status)
+		result, err := l.writeStatus(ctx, status, false)
 		if err != nil {
 			if ctx.Err() == nil && l.api.unreachable() == nil {
 				slog.Warn("the Machine's status was not written", "error", err)
@@ -110,6 +119,25 @@ func (l *Link) deliverReports(ctx context.Context) {
 		}
 		written, writtenOver, lastWrite, backoff = result, watched, time.Now(), renewalBackoff()
 	}
+}
+
+// ReportReset tells the cluster that the agent is leaving its host. After it, no other report is delivered.
+func (l *Link) ReportReset(ctx context.Context) error {
+	_, err := l.writeStatus(ctx, v1alpha3.MachineStatus{Conditions: []metav1.Condition{{
+		Type: v1alpha3.MachineConditionAgentBootstrapped, Status: metav1.ConditionFalse, Reason: v1alpha3.ReasonReset,
+		Message: "the host was reset", LastTransitionTime: metav1.Now(),
+	}}}, true)
+	return err
+}
+
+func (l *Link) writeStatus(ctx context.Context, status v1alpha3.MachineStatus, last bool) (*v1alpha3.Machine, error) {
+	l.reporting.Lock()
+	defer l.reporting.Unlock()
+	if l.left && !last {
+		return nil, nil
+	}
+	l.left = last
+	return applyStatus(ctx, l.api.machines, "Machine", metav1.ObjectMeta{Name: l.opts.Name}, status)
 }
 
 type change int

@@ -23,8 +23,10 @@ type Kubelet struct {
 	PKI string
 }
 
-// Node follows the machine's Node.
+// Node follows the machine's Node, and acts on it and its pods.
 type Node struct {
+	name   string
+	nodes  resource[corev1.Node]
 	latest atomic.Pointer[corev1.Node]
 	stop   func()
 }
@@ -36,8 +38,8 @@ func (k Kubelet) WatchNode(ctx context.Context, changed func()) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{}
-	stop := resource[corev1.Node]{client: core, name: "nodes"}.follow(ctx, named(k.NodeName), func(found []*corev1.Node) {
+	n := &Node{name: k.NodeName, nodes: resource[corev1.Node]{client: core, name: "nodes"}}
+	stop := n.nodes.follow(ctx, named(k.NodeName), func(found []*corev1.Node) {
 		n.latest.Store(only(found))
 		changed()
 	})

@@ -30,7 +30,7 @@ const (
 // scheme knows only the kinds that the agent uses. client-go's own would double the binary.
 var scheme = sync.OnceValue(func() *runtime.Scheme {
 	s := runtime.NewScheme()
-	s.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ConfigMap{}, &corev1.Node{}, &corev1.NodeList{})
+	s.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ConfigMap{}, &corev1.Node{}, &corev1.NodeList{}, &corev1.Pod{}, &corev1.PodList{})
 	metav1.AddToGroupVersion(s, corev1.SchemeGroupVersion)
 	if err := errors.Join(certificatesv1.AddToScheme(s), v1alpha3.AddToScheme(s)); err != nil {
 		panic(err)

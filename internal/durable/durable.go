@@ -61,6 +61,15 @@ func Rename(from, to string) error {
 	return SyncDir(filepath.Dir(to))
 }
 
+// Sweep deletes what a WriteFile of this path left when it was killed. No other may be under way.
+func Sweep(path string) {
+	// The temporary name is the file's own between a dot and a random number.
+	leftovers, _ := filepath.Glob(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"[0-9]*"))
+	for _, leftover := range leftovers {
+		os.Remove(leftover)
+	}
+}
+
 // Remove deletes a file or an empty folder, if it is there.
 func Remove(path string) error {
 	err := os.Remove(path)

@@ -14,6 +14,9 @@ type State[T any] struct {
 	Format int
 }
 
+// ErrDamaged marks a state file that is not what Save writes.
+var ErrDamaged = errors.New("damaged")
+
 type envelope[T any] struct {
 	Format int `json:"format"`
 	Data   T   `json:"data"`
@@ -31,7 +34,7 @@ func (s State[T]) Load() (*T, error) {
 	}
 	var outer envelope[json.RawMessage]
 	if err := json.Unmarshal(raw, &outer); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", s.Path, err)
+		return nil, fmt.Errorf("%s is %w: %w", s.Path, ErrDamaged, err)
 	}
 	if outer.Format != s.Format {
 		return nil, fmt.Errorf("%s has format %d, and this berth reads format %d; use the version that wrote it",
@@ -39,7 +42,7 @@ func (s State[T]) Load() (*T, error) {
 	}
 	value := new(T)
 	if err := json.Unmarshal(outer.Data, value); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", s.Path, err)
+		return nil, fmt.Errorf("%s is %w: %w", s.Path, ErrDamaged, err)
 	}
 	return value, nil
 }

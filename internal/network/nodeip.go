@@ -31,12 +31,17 @@ func Addresses() ([]netip.Addr, error) {
 }
 
 // ChooseNodeIP returns the address from which the host reaches the API server, since the API server is likeliest to
-// reach it there too. Failing that it takes the default route's. It keeps current for as long as the host has it,
+// reach it there too. Failing that it takes the default route's. It first takes any of the preferred that the host has,
 // and returns the zero Addr if there is no route at all.
-func ChooseNodeIP(ctx context.Context, apiServer string, current netip.Addr) (netip.Addr, error) {
+func ChooseNodeIP(ctx context.Context, apiServer string, preferred ...netip.Addr) (netip.Addr, error) {
 	own, err := Addresses()
-	if err != nil || slices.Contains(own, current) {
-		return current, err
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	for _, ip := range preferred {
+		if slices.Contains(own, ip) {
+			return ip, nil
+		}
 	}
 	for _, peer := range append(lookup(ctx, apiServer), elsewhere...) {
 		routes, err := netlink.RouteGet(peer.AsSlice())

@@ -16,8 +16,10 @@ var ip = netip.MustParseAddr
 func fullSpec() Spec {
 	return Spec{
 		Name: "rack-7", Image: "registry.example.com/node:v1", KubernetesVersion: "v1.34.3",
-		Labels:     map[string]string{"b": "2", "example.com/a": ""},
-		Taints:     []Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}},
+		Registration: Registration{
+			Labels: map[string]string{"b": "2", "example.com/a": ""},
+			Taints: []Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}},
+		},
 		ClusterDNS: []netip.Addr{ip("10.96.0.10")}, ClusterDomain: "cluster.local",
 		LocalDNS:     &LocalDNS{NodeListener: ip("169.254.10.10"), ClusterListener: ip("169.254.10.11"), MilliCPU: 255, MemoryMB: 128},
 		SandboxImage: `odd"name`, PlainHTTPRegistries: []string{"10.0.0.5:5000"},
@@ -75,12 +77,12 @@ func TestCorefileTemplateSeesTheDocumentedNamesAndNoLoop(t *testing.T) {
 	}
 }
 
-// A field that SameFiles overlooked could change without ever reaching the machine.
+// A field that every comparison overlooked could change without ever reaching the machine.
 func TestEveryFieldIsCompared(t *testing.T) {
 	for field := range reflect.TypeFor[Spec]().Fields() {
 		edited := fullSpec()
 		reflect.ValueOf(&edited).Elem().FieldByIndex(field.Index).SetZero()
-		if fullSpec().SameFiles(edited) && fullSpec().Live.Equal(edited.Live) {
+		if s := fullSpec(); len(s.RepaveFields(edited)) == 0 && s.Live.Equal(edited.Live) && s.Registration.Equal(edited.Registration) {
 			t.Errorf("a change of %s goes unnoticed", field.Name)
 		}
 	}

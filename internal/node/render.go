@@ -5,10 +5,8 @@ import (
 	"embed"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"text/template"
 )
@@ -109,15 +107,6 @@ func SlotFiles(s Spec, h Host) []File {
 type slotValues struct {
 	Spec
 	Host Host
-}
-
-// NodeLabels is the value of the kubelet's --node-labels.
-func (v slotValues) NodeLabels() string {
-	var pairs []string
-	for _, key := range slices.Sorted(maps.Keys(v.Labels)) {
-		pairs = append(pairs, key+"="+v.Labels[key])
-	}
-	return strings.Join(pairs, ",")
 }
 
 // PodDNS lists the servers that pods ask.

@@ -1,8 +1,10 @@
 package node
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Network is what the host's network is now. It is found again at each start and kept current, never frozen.
@@ -38,12 +40,18 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	if n.NodeIP.IsValid() {
 		ip = n.NodeIP.String()
 	}
+	var labels []string
+	for _, key := range slices.Sorted(maps.Keys(s.Registration.Labels)) {
+		labels = append(labels, key+"="+s.Registration.Labels[key])
+	}
 	files := []RuntimeFile{
 		{Name: NodeIPFile, Data: []byte(ip)},
 		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\n"), Restart: KubeletUnit},
 		{Name: "kubeconfig", Data: render("kubeconfig", s.Live), Restart: KubeletUnit},
 		{Name: APIServerCAFile, Data: []byte(s.Live.APIServerCA), Restart: KubeletUnit},
 		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},
+		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(labels, ",") + "\n")},
+		{Name: "kubelet.d/taints.conf", Data: render("taints.conf", s.Registration)},
 		{Name: "hosts", Data: n.Hosts},
 	}
 	if s.LocalDNS != nil {

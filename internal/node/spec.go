@@ -16,17 +16,26 @@ type Spec struct {
 	// KubernetesVersion is the version that the image's kubelet must have. Empty accepts any within the skew policy.
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 
-	// Labels and Taints are those that the kubelet registers with.
-	Labels map[string]string `json:"labels,omitempty"`
-	Taints []Taint           `json:"taints,omitempty"`
-
 	ClusterDNS          []netip.Addr `json:"clusterDNS,omitempty"`
 	ClusterDomain       string       `json:"clusterDomain"`
 	LocalDNS            *LocalDNS    `json:"localDNS,omitempty"`
 	SandboxImage        string       `json:"sandboxImage,omitempty"`
 	PlainHTTPRegistries []string     `json:"plainHTTPRegistries,omitempty"`
 
-	Live Live `json:"live"`
+	Live         Live         `json:"live"`
+	Registration Registration `json:"registration"`
+}
+
+// Registration is what the kubelet makes its Node with. It changes under a running machine and restarts nothing: it
+// matters again only if the Node is deleted.
+type Registration struct {
+	Labels map[string]string `json:"labels,omitempty"`
+	Taints []Taint           `json:"taints,omitempty"`
+}
+
+// Equal reports whether both hold the same values.
+func (r Registration) Equal(o Registration) bool {
+	return maps.Equal(r.Labels, o.Labels) && slices.Equal(r.Taints, o.Taints)
 }
 
 // Live holds the fields that change under a running machine, at the cost of a kubelet restart at most.
@@ -66,9 +75,4 @@ func (s Spec) RepaveFields(next Spec) []string {
 		}
 	}
 	return fields
-}
-
-// SameFiles reports whether both specs give the same slot.
-func (s Spec) SameFiles(o Spec) bool {
-	return len(s.RepaveFields(o)) == 0 && maps.Equal(s.Labels, o.Labels) && slices.Equal(s.Taints, o.Taints)
 }

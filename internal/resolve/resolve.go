@@ -34,10 +34,12 @@ func Spec(in Inputs) (node.Spec, error) {
 		Name:              in.Grant.NodeName,
 		Image:             cmp.Or(in.Host.Image, agent.Image, in.Cluster.NodeImage),
 		KubernetesVersion: kubernetes.Version,
-		Labels:            labels(kubernetes.NodeLabels, in.Host.Labels),
-		Taints:            taints(kubernetes.RegisterWithTaints, in.Host.Taints),
-		ClusterDomain:     in.Cluster.ClusterDomain,
-		SandboxImage:      cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage),
+		Registration: node.Registration{
+			Labels: labels(kubernetes.NodeLabels, in.Host.Labels),
+			Taints: taints(kubernetes.RegisterWithTaints, in.Host.Taints),
+		},
+		ClusterDomain: in.Cluster.ClusterDomain,
+		SandboxImage:  cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage),
 		PlainHTTPRegistries: slices.Compact(slices.Sorted(slices.Values(
 			slices.Concat(in.Cluster.PlainHTTPRegistries, in.Host.PlainHTTPRegistries)))),
 		Live: Live(in.Grant, in.Host),

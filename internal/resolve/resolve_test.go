@@ -44,8 +44,8 @@ func TestPrecedence(t *testing.T) {
 			RegisterWithTaints: []string{"t=machine:NoSchedule", "bad"},
 		},
 	}
-	want.Image, want.Labels = "machine/node", map[string]string{"a": "machine", "b": "machine"}
-	want.Taints = []node.Taint{{Key: "t", Value: "machine", Effect: "NoSchedule"}}
+	want.Image, want.Registration.Labels = "machine/node", map[string]string{"a": "machine", "b": "machine"}
+	want.Registration.Taints = []node.Taint{{Key: "t", Value: "machine", Effect: "NoSchedule"}}
 	want.LocalDNS = &node.LocalDNS{NodeListener: ip("169.254.10.10"), ClusterListener: ip("169.254.10.11"), MilliCPU: 2000, MemoryMB: 128}
 	check("a Machine")
 
@@ -53,7 +53,7 @@ func TestPrecedence(t *testing.T) {
 		IP: "10.0.0.7", Image: "host/node", PlainHTTPRegistries: []string{"b", "a"}, Labels: map[string]string{"a": "host"},
 		Taints: []string{"t=host:NoSchedule"}, LocalDNS: &v1alpha3.LocalDNSSpec{Enabled: false},
 	}
-	want.Image, want.Labels["a"], want.Taints[0].Value, want.LocalDNS = "host/node", "host", "host", nil
+	want.Image, want.Registration.Labels["a"], want.Registration.Taints[0].Value, want.LocalDNS = "host/node", "host", "host", nil
 	want.PlainHTTPRegistries, want.Live.NodeIP = []string{"a", "b"}, ip("10.0.0.7")
 	check("the host's configuration")
 }

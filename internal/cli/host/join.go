@@ -84,7 +84,15 @@ func startAgent(ctx context.Context, base, effective config.Config) (before stat
 		return before, err
 	}
 	defer lock.Close()
+	was, err := agentUnit.State(ctx)
+	if err != nil {
+		return before, err
+	}
 	if err := bootstrap.Install(ctx, base, effective); err != nil {
+		if !was.Stopped() {
+			// Install may have stopped it, and a host is better off with its old settings than with no agent.
+			err = errors.Join(err, agentUnit.Start(context.WithoutCancel(ctx)))
+		}
 		return before, err
 	}
 	if last, _ := status.File.Load(); last != nil {

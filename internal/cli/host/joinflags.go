@@ -100,12 +100,14 @@ func (m *membership) allows(next config.Config) error {
 		change = "take the name " + next.Name
 	case next.State() != m.config.State():
 		change = "move its state from " + string(m.config.State())
+	case next.Identity.KeyFile != m.config.Identity.KeyFile:
+		change = "change between a TPM and a key file"
 	case !m.trusts(next.Controller):
 		change = "join a controller with another CA"
 	default:
 		return nil
 	}
-	return fmt.Errorf("this host has already joined %s as %s, and cannot %s; nothing was changed",
+	return fmt.Errorf("this host has already joined %s as %s, and cannot %s without `berth reset`; nothing was changed",
 		m.credential.Grant.Controller.URL, m.config.Name, change)
 }
 

@@ -19,9 +19,6 @@ clusterDomain: {{quote .ClusterDomain}}
 {{- with .PodDNS}}
 clusterDNS: {{quote .}}
 {{- end}}
-{{- with .Taints}}
-registerWithTaints: {{quote .}}
-{{- end}}
 # Swap and the cgroup version are the host owner's choice. Pods get no swap.
 failSwapOn: false
 failCgroupV1: false
