@@ -30,6 +30,11 @@ import (
 // an Install that was cut short.
 func Install(ctx context.Context, base, effective config.Config) error {
 	state := effective.State()
+	if leaving, err := PendingReset(state); err != nil {
+		return err
+	} else if leaving {
+		return errors.New("this host is being reset; run join again")
+	}
 	changes, err := pendingChanges(base, effective)
 	if err != nil {
 		return err
@@ -40,7 +45,7 @@ func Install(ctx context.Context, base, effective config.Config) error {
 			return err
 		}
 		defer release()
-		if err := durable.MkdirAll(string(state), 0o755); err != nil {
+		if err := durable.WriteFile(state.Stamp(), nil, 0o644); err != nil {
 			return err
 		}
 		durable.Sweep(state.Binary())
@@ -115,6 +120,8 @@ func takeOver(ctx context.Context) (release func(), err error) {
 	return func() { lock.Close() }, nil
 }
 
+const commandLink, otherCommandLink = "/usr/local/bin/berth", "/opt/bin/berth"
+
 // linkCommand puts berth on the PATH, unless someone else has.
 func linkCommand(state hostpath.State) error {
 	for _, dir := range []string{"/usr/local/bin", "/usr/local/sbin", "/usr/bin", "/usr/sbin", "/opt/bin"} {
@@ -124,9 +131,9 @@ func linkCommand(state hostpath.State) error {
 	}
 	switch {
 	case unix.Access("/usr/local/bin", unix.W_OK) == nil:
-		return ledger.Open(state).Symlink(state.Binary(), "/usr/local/bin/berth")
+		return ledger.Open(state).Symlink(state.Binary(), commandLink)
 	case unix.Access("/opt", unix.W_OK) == nil:
-		return ledger.Open(state).Symlink(state.Binary(), "/opt/bin/berth")
+		return ledger.Open(state).Symlink(state.Binary(), otherCommandLink)
 	}
 	return nil
 }
@@ -141,5 +148,9 @@ func installUnit(state hostpath.State, name string) error {
 	if err := book.WriteFile(path, text, 0o644); err != nil {
 		return fmt.Errorf("installing %s: %w", name, err)
 	}
-	return book.Symlink(path, filepath.Join(hostpath.UnitDir, "multi-user.target.wants", name))
+	return book.Symlink(path, enablingLink(name))
+}
+
+func enablingLink(unit string) string {
+	return filepath.Join(hostpath.UnitDir, "multi-user.target.wants", unit)
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/berth-project/berth/internal/systemd"
 )
 
+const networkdDropInPath = "/etc/systemd/networkd.conf.d/berth.conf"
+
 //go:embed networkd.conf
 var networkdDropIn []byte
 
@@ -27,7 +29,7 @@ func InstallMachine(ctx context.Context, state hostpath.State) error {
 		return err
 	}
 	if !networkd.Stopped() {
-		if err := ledger.Open(state).WriteFile("/etc/systemd/networkd.conf.d/berth.conf", networkdDropIn, 0o644); err != nil {
+		if err := ledger.Open(state).WriteFile(networkdDropInPath, networkdDropIn, 0o644); err != nil {
 			return err
 		}
 	}
@@ -69,8 +71,13 @@ func PrepareKernel(ctx context.Context, state hostpath.State) error {
 	if err := LoadModules(ctx, state); err != nil {
 		return err
 	}
-	if err := book.RecordSysctls(slices.Concat(slices.Sorted(maps.Keys(sysctl.Kubelet)), changedByMachine)...); err != nil {
+	if err := book.RecordSysctls(changedByMachine...); err != nil {
 		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(sysctl.Kubelet)) {
+		if err := book.ExpectSysctl(key, sysctl.Kubelet[key]); err != nil {
+			return err
+		}
 	}
 	return RaiseMinimums(state)
 }

@@ -19,6 +19,8 @@ const (
 	HostLock = RunDir + "/host.lock"
 	// CommandLock makes commands that stop the daemon take turns.
 	CommandLock = RunDir + "/command.lock"
+	// Baseline is what the host's network held before the machine first started.
+	Baseline = RunDir + "/baseline.json"
 	// MachineRuntime holds the files that the machine shares with the host.
 	MachineRuntime = RunDir + "/machine"
 )
@@ -70,6 +72,12 @@ func (s State) Journal() string { return s.join("operations.json") }
 // Candidate is a new agent that is on trial.
 func (s State) Candidate() string { return s.join("bin", "berth-candidate") }
 
+// Stamp shows that the folder is Berth's. Reset deletes nothing in a folder that merely has the same names in it.
+func (s State) Stamp() string { return s.join(".berth") }
+
+// ResetMark exists from the start of a reset to its end.
+func (s State) ResetMark() string { return s.join("resetting") }
+
 // Slots holds the two slots.
 func (s State) Slots() string { return s.join("slots") }
 
@@ -83,6 +91,6 @@ func (s State) Root() string { return s.join("data", "root") }
 func (s State) Entries() []string {
 	return []string{
 		filepath.Dir(s.Binary()), s.Store(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
-		s.Committed(), s.Journal(), s.Slots(), s.Data(),
+		s.Committed(), s.Journal(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
 	}
 }

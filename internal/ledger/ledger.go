@@ -5,7 +5,9 @@
 package ledger
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -37,6 +39,18 @@ type Entry struct {
 	// WasValue is a sysctl's value, or a symbolic link's target.
 	WasValue string `json:"wasValue,omitempty"`
 	WasFile  *File  `json:"wasFile,omitempty"`
+	// Made lists all that Berth has put there, or expects the machine to. Anything else is the owner's doing.
+	Made []string `json:"made,omitempty"`
+	// Boot is set for what lasts only until the host reboots. A record from an earlier boot says nothing.
+	Boot string `json:"boot,omitempty"`
+}
+
+func ofData(data []byte) string   { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
+func ofLink(target string) string { return "link:" + target }
+
+func bootID() string {
+	id, _ := sysctl.Get("kernel/random/boot_id")
+	return id
 }
 
 // File is a regular file that Berth replaced.
@@ -78,14 +92,22 @@ func (l Ledger) Record(more ...Entry) error {
 	if err != nil {
 		return err
 	}
-	known := len(entries)
+	boot := bootID()
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Boot != "" && e.Boot != boot })
 	for _, e := range more {
-		if !slices.ContainsFunc(entries, func(old Entry) bool { return old.Kind == e.Kind && old.Name == e.Name }) {
-			entries = append(entries, e)
+		if e.Kind == KindSysctl || e.Kind == KindModule {
+			e.Boot = boot
 		}
-	}
-	if len(entries) == known {
-		return nil
+		i := slices.IndexFunc(entries, func(old Entry) bool { return old.Kind == e.Kind && old.Name == e.Name })
+		if i < 0 {
+			entries = append(entries, e)
+			continue
+		}
+		for _, made := range e.Made {
+			if !slices.Contains(entries[i].Made, made) {
+				entries[i].Made = append(entries[i].Made, made)
+			}
+		}
 	}
 	return l.file.Save(&entries)
 }
@@ -95,7 +117,7 @@ func (l Ledger) WriteFile(path string, data []byte, perm fs.FileMode) error {
 	if durable.Holds(path, data, perm) {
 		return nil
 	}
-	if err := l.recordPath(path); err != nil {
+	if err := l.recordPath(FileEntry(path, data)); err != nil {
 		return err
 	}
 	return durable.WriteFile(path, data, perm)
@@ -106,15 +128,15 @@ func (l Ledger) Symlink(target, path string) error {
 	if old, _ := os.Readlink(path); old == target {
 		return nil
 	}
-	if err := l.recordPath(path); err != nil {
+	if err := l.recordPath(LinkEntry(target, path)); err != nil {
 		return err
 	}
 	return durable.Symlink(target, path)
 }
 
 // recordPath enters a path, after those of its parents that are missing.
-func (l Ledger) recordPath(path string) error {
-	entry := Entry{Kind: KindFile, Name: path}
+func (l Ledger) recordPath(entry Entry) error {
+	path := entry.Name
 	info, err := os.Lstat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -154,9 +176,18 @@ func (l Ledger) RecordSysctls(keys ...string) error {
 	return l.Record(entries...)
 }
 
+// ExpectSysctl enters a setting's present value, and the one that it is about to be given.
+func (l Ledger) ExpectSysctl(key, value string) error {
+	was, err := sysctl.Get(key)
+	if err != nil || !sysctl.Writable(key) {
+		return nil //nolint:nilerr // Nothing here can change it, so there will be nothing to undo.
+	}
+	return l.Record(Entry{Kind: KindSysctl, Name: key, WasValue: was, Made: []string{value}})
+}
+
 // SetSysctl changes a kernel setting.
 func (l Ledger) SetSysctl(key, value string) error {
-	if err := l.RecordSysctls(key); err != nil {
+	if err := l.ExpectSysctl(key, value); err != nil {
 		return err
 	}
 	return sysctl.Set(key, value)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/berth-project/berth/internal/hostpath"
 )
@@ -39,7 +40,7 @@ func TestKeepsHowThingsWereBeforeTheFirstChange(t *testing.T) {
 		{Kind: KindFolder, Name: filepath.Join(host, "a/b")},
 		{Kind: KindFile, Name: made},
 	}
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Entry{}, "Made")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

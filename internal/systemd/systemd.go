@@ -115,6 +115,22 @@ func (u Unit) Stop(ctx context.Context) error {
 	})
 }
 
+// Forget is for units whose files were removed. It makes systemd read its files again and drop their failures, and
+// queues a stop of any that still runs. It does not wait for that, so a unit may forget itself.
+func Forget(ctx context.Context, units ...Unit) error {
+	return call(ctx, func(c *dbus.Conn) error {
+		if err := c.ReloadContext(ctx); err != nil {
+			return fmt.Errorf("reloading systemd: %w", err)
+		}
+		for _, u := range units {
+			// Both fail for a unit that systemd has already dropped.
+			_ = c.ResetFailedUnitContext(ctx, string(u))
+			_, _ = c.StopUnitContext(ctx, string(u), "replace", nil)
+		}
+		return nil
+	})
+}
+
 // Signal sends a signal to the unit's main process.
 func (u Unit) Signal(ctx context.Context, sig syscall.Signal) error {
 	return call(ctx, func(c *dbus.Conn) error {
