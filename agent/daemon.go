@@ -7,6 +7,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -16,6 +17,7 @@ import (
 	sddaemon "github.com/coreos/go-systemd/v22/daemon"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
@@ -25,9 +27,10 @@ import (
 
 // How long the loop sleeps when nothing wakes it.
 const (
-	idlePause     = 15 * time.Second
-	failingPause  = 3 * time.Second
-	startingPause = 500 * time.Millisecond
+	idlePause      = 15 * time.Second
+	failingPause   = 3 * time.Second
+	operationPause = 2 * time.Second
+	startingPause  = 500 * time.Millisecond
 )
 
 type daemon struct {
@@ -36,42 +39,81 @@ type daemon struct {
 	link  *controllerlink.Link
 	board *board
 	wake  chan struct{}
+	// trial is set in a new agent that runs under the old one's watch.
+	trial *os.File
+	// handover, once set, ends the daemon. It runs with the host's lock released, and then a new daemon starts.
+	handover func(context.Context) error
 
 	// configProblem says why the daemon runs on its last good configuration.
 	configProblem *status.Problem
 	machine       machine
 	attempt       attempt
 	drift         drift
+	operations    *runner
 }
+
+// errExit ends the process without a fault, for systemd to start the agent that is now installed, if there is one.
+var errExit = errors.New("exiting")
 
 // Run runs the daemon until ctx ends. A value on retry makes it try at once whatever it is waiting to try again.
 func Run(ctx context.Context, stateDir string, retry <-chan os.Signal) error {
-	locking, cancel := context.WithTimeout(ctx, 30*time.Second)
-	lock, err := lockfile.Acquire(locking, hostpath.HostLock)
-	cancel()
+	for {
+		handover, err := serve(ctx, hostpath.State(stateDir), retry)
+		if err == nil {
+			err = handover(ctx)
+		}
+		if errors.Is(err, errExit) || ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func lockHost(ctx context.Context) (*os.File, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	return lockfile.Acquire(ctx, hostpath.HostLock)
+}
+
+// serve holds the host until a daemon hands it over.
+func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (handover func(context.Context) error, err error) {
+	lock, err := lockHost(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer lock.Close()
-
-	d, err := newDaemon(hostpath.State(stateDir))
-	if err != nil {
-		return err
-	}
-	var background sync.WaitGroup
-	defer background.Wait()
-	background.Go(func() { d.link.Run(ctx) })
-	defer func() { d.machine.node.Stop() }()
 	if _, err := sddaemon.SdNotify(true, sddaemon.SdNotifyReady); err != nil {
 		slog.Warn("systemd was not told that the agent is ready", "error", err)
 	}
+	if leaving, err := bootstrap.PendingReset(state); leaving || err != nil {
+		if err == nil {
+			slog.Info("finishing the reset of this host")
+			_, err = bootstrap.FinishReset(ctx, state)
+		}
+		return nil, cmp.Or(err, errExit)
+	}
+
+	d, err := newDaemon(state)
+	if err != nil {
+		return nil, err
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	background.Go(func() { d.link.Run(ctx) })
+	defer func() { d.machine.node.Stop() }()
 
 	for asked := true; ; {
 		pause := d.pass(ctx, asked)
-		asked = false
+		if asked = false; d.handover != nil {
+			return d.handover, nil
+		}
 		select {
 		case <-ctx.Done():
-			return nil
+			return nil, errExit
 		case <-retry:
 			asked = true
 		case <-d.wake:
@@ -81,7 +123,7 @@ func Run(ctx context.Context, stateDir string, retry <-chan os.Signal) error {
 }
 
 func newDaemon(state hostpath.State) (*daemon, error) {
-	d := &daemon{state: state, wake: make(chan struct{}, 1)}
+	d := &daemon{state: state, wake: make(chan struct{}, 1), trial: openTrial()}
 	d.machine = machine{state: state, changed: d.changed, movedAt: time.Now()}
 	if err := d.loadConfig(); err != nil {
 		return nil, err
@@ -90,6 +132,11 @@ func newDaemon(state hostpath.State) (*daemon, error) {
 	if d.machine.committed, err = commitFile(state).Load(); err != nil {
 		return nil, err
 	}
+	journalled, err := journalFile(state).Load()
+	if err != nil {
+		return nil, err
+	}
+	d.operations = &runner{daemon: d, journal: *cmp.Or(journalled, &journal{})}
 	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped())
 	c := d.cfg.Controller
 	d.link, err = controllerlink.Open(controllerlink.Options{
@@ -143,11 +190,43 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if asked {
 		d.board.update(func(h *status.Host) { h.Agent.Asked++ })
 	}
+	busy := true
+	if !d.operations.holdsMachine() {
+		d.tend(ctx, asked)
+	}
+	if d.trial != nil {
+		d.reportToSupervisor(ctx)
+	} else {
+		busy = d.operations.advance(ctx)
+	}
+	if ctx.Err() != nil {
+		return 0
+	}
+	d.report()
+	d.board.update(func(h *status.Host) { h.Agent.Answered = h.Agent.Asked })
+
+	pause := wait.Jitter(idlePause, 0.1)
+	if busy {
+		pause = operationPause
+	}
+	if d.machine.starting() {
+		pause = startingPause
+	} else if d.machine.problem != nil {
+		pause = min(pause, failingPause)
+	}
+	if d.attempt.problem != nil {
+		pause = min(pause, max(time.Until(d.attempt.retryAt), time.Second))
+	}
+	return pause
+}
+
+// tend keeps the machine running and the host in the cluster.
+func (d *daemon) tend(ctx context.Context, asked bool) {
 	// The machine comes first, because it needs nothing from the network.
 	d.machine.keep(ctx)
-	joining := !d.machine.bootstrapped() || (d.drift.needsSlot && !d.machine.committed.Served)
-	if d.attempt.due(asked, d.link.Machine(), freeSpace(d.state)) {
-		if joining {
+	// An agent on trial must answer promptly, and commit nothing that the old one would have to live with.
+	if d.trial == nil && d.attempt.due(asked, d.link.Machine(), freeSpace(d.state)) {
+		if !d.machine.bootstrapped() || (d.drift.needsSlot && !d.machine.committed.Served) {
 			d.join(ctx)
 		} else {
 			d.try(ctx, d.upkeepSteps(asked))
@@ -157,21 +236,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if d.machine.observe(ctx); d.machine.bootstrapped() != was {
 		d.attempt = attempt{} // The Node has registered between two attempts, so the last failure is past.
 	}
-	if ctx.Err() != nil {
-		return 0
+	if d.trial == nil {
+		d.checkDrift(ctx)
 	}
-	d.checkDrift(ctx)
-	d.report()
-	d.board.update(func(h *status.Host) { h.Agent.Answered = h.Agent.Asked })
-
-	pause := wait.Jitter(idlePause, 0.1)
-	if d.machine.starting() {
-		pause = startingPause
-	} else if d.machine.problem != nil {
-		pause = failingPause
-	}
-	if d.attempt.problem != nil {
-		pause = min(pause, max(time.Until(d.attempt.retryAt), time.Second))
-	}
-	return pause
 }

@@ -77,6 +77,12 @@ func (m *machine) stop(ctx context.Context) error {
 	return nil
 }
 
+// forget is for a machine that has been removed from the host.
+func (m *machine) forget() {
+	m.node.Stop()
+	*m = machine{state: m.state, changed: m.changed, movedAt: time.Now()}
+}
+
 // keep starts the machine if it is stopped, and otherwise keeps it in step with the host's network.
 func (m *machine) keep(ctx context.Context) {
 	if m.committed == nil {

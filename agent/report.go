@@ -28,8 +28,7 @@ type view struct {
 	drift                                              *metav1.Condition
 }
 
-// report is the one way by which the daemon's state reaches the cluster and the command line.
-func (d *daemon) report() {
+func (d *daemon) view() view {
 	renewal, apiServer := d.link.Trouble()
 	v := view{
 		committed: d.machine.committed,
@@ -47,8 +46,21 @@ func (d *daemon) report() {
 	if ip := currentNodeIP(); ip.IsValid() && v.committed != nil {
 		v.nodeIP = ip.String()
 	}
-	d.link.Report(v.observation())
+	return v
+}
+
+// report is the one way by which the daemon's state reaches the cluster and the command line.
+func (d *daemon) report() {
+	v := d.view()
+	// A host that is being taken apart would seem to be joining.
+	if !d.operations.leaving() {
+		d.link.Report(v.observation())
+	}
 	d.board.update(func(h *status.Host) {
+		h.Operation = nil
+		if e := d.operations.journal.Current; e != nil {
+			h.Operation = &status.Operation{Name: e.Name, Kind: string(e.Kind), Step: string(e.Progress.Step), Message: d.operations.activity}
+		}
 		h.State, h.Problems, h.Machine = v.state(), v.problems(), v.describeMachine()
 		if c := d.link.Credential(); c != nil {
 			h.Identity = &status.Identity{

@@ -138,6 +138,18 @@ func linkCommand(state hostpath.State) error {
 	return nil
 }
 
+// UpdateUnits gives a host the units of this version, for their next start.
+func UpdateUnits(ctx context.Context, state hostpath.State) error {
+	for _, name := range []string{hostpath.AgentUnit, hostpath.MachineUnit} {
+		if exists(enablingLink(name)) {
+			if err := installUnit(state, name); err != nil {
+				return err
+			}
+		}
+	}
+	return systemd.Reload(ctx)
+}
+
 // installUnit writes a unit and enables it. It makes the link itself, because systemd would not sync it.
 func installUnit(state hostpath.State, name string) error {
 	text, err := units.Render(name, state)

@@ -29,7 +29,8 @@ type Host struct {
 	// Problems come with the likeliest root cause first.
 	Problems []Problem `json:"problems,omitempty"`
 	// Steps are those of the present or last attempt to join, since the agent started.
-	Steps []Step `json:"steps,omitempty"`
+	Steps     []Step     `json:"steps,omitempty"`
+	Operation *Operation `json:"operation,omitempty"`
 
 	Agent    Agent     `json:"agent"`
 	Identity *Identity `json:"identity,omitempty"`
@@ -54,6 +55,14 @@ type Step struct {
 	Started time.Time `json:"started"`
 	// Finished stays unset if the step failed.
 	Finished time.Time `json:"finished,omitzero"`
+}
+
+// Operation is the MachineOperation under way.
+type Operation struct {
+	Name    string `json:"name"`
+	Kind    string `json:"kind"`
+	Step    string `json:"step"`
+	Message string `json:"message"`
 }
 
 // Agent describes the daemon.

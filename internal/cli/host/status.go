@@ -72,6 +72,9 @@ func printStatus(out io.Writer, h status.Host) {
 	if n := len(h.Steps); h.State == status.Joining && n > 0 {
 		row("Step", "%s", describeStep(h.Steps[n-1]))
 	}
+	if op := h.Operation; op != nil {
+		row("Operation", "%s (%s): %s", op.Name, op.Kind, op.Message)
+	}
 	if m := h.Machine; m != nil {
 		row("Node", "%s, %s, kubelet %s", m.NodeName, m.NodeIP, m.KubernetesVersion)
 		row("Image", "%s (%.19s…, slot %s)", m.Image, m.ImageDigest, m.Slot)

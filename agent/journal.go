@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/operation"
+)
+
+// remembered is how many results the journal keeps. An operation that is older is long past its start deadline.
+const remembered = 200
+
+// journal is the host's own record of its operations. It decides what has run, whatever the cluster says.
+type journal struct {
+	Current *entry `json:"current,omitempty"`
+	// Finished comes oldest first.
+	Finished []finished `json:"finished,omitempty"`
+}
+
+// entry is the operation under way. A step is entered in it before the step runs.
+type entry struct {
+	UID        types.UID              `json:"uid"`
+	Name       string                 `json:"name"`
+	Kind       v1alpha3.OperationKind `json:"kind"`
+	Parameters operation.Parameters   `json:"parameters"`
+	// Progress holds the step, and the host's boot ID at the start.
+	Progress operation.Progress `json:"progress"`
+	// MachineBoot is the boot of the machine that ran at the start, if one did.
+	MachineBoot string  `json:"machineBoot,omitempty"`
+	Upgrade     upgrade `json:"upgrade,omitzero"`
+	// Outcome is set once the work is over, and only tidying up and reporting are left.
+	Outcome *outcome `json:"outcome,omitempty"`
+}
+
+type finished struct {
+	UID    types.UID          `json:"uid"`
+	Result operation.Progress `json:"result"`
+}
+
+func journalFile(state hostpath.State) durable.State[journal] {
+	return durable.State[journal]{Path: state.Journal(), Format: 1}
+}
+
+func (j journal) result(uid types.UID) (operation.Progress, bool) {
+	if i := slices.IndexFunc(j.Finished, func(f finished) bool { return f.UID == uid }); i >= 0 {
+		return j.Finished[i].Result, true
+	}
+	return operation.Progress{}, false
+}
+
+// finish returns the journal with the current operation moved among the finished.
+func (j journal) finish(result operation.Progress) journal {
+	kept := j.Finished[max(len(j.Finished)+1-remembered, 0):]
+	return journal{Finished: append(slices.Clone(kept), finished{UID: j.Current.UID, Result: result})}
+}

@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/berth-project/berth/agent/internal/download"
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/version"
+)
+
+const (
+	downloadLimit = 30 * time.Minute
+	// maxTrials bounds the trials of an agent that takes its supervisor, or the whole host, down with it.
+	maxTrials = 3
+)
+
+// upgrade is the journal's record of an AgentUpgrade.
+type upgrade struct {
+	// SHA256 is that of the new program.
+	SHA256 string `json:"sha256,omitempty"`
+	Trials int    `json:"trials,omitempty"`
+	// Verdict is that of the last trial, if it came to an end.
+	Verdict *verdict `json:"verdict,omitempty"`
+}
+
+func (r *runner) download(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, downloadLimit)
+	defer cancel()
+	go r.cancelWhenUnwanted(ctx, cancel, r.journal.Current)
+
+	p := r.journal.Current.Parameters
+	open := func() (io.ReadCloser, error) { return r.link.DownloadAgent(ctx, runtime.GOARCH) }
+	if p.DownloadURL != "" {
+		open = func() (io.ReadCloser, error) { return download.Get(ctx, p.DownloadURL, p.SHA256 != "") }
+	}
+	sum, err := download.Program(open, p.SHA256, r.state.Candidate())
+	if refusal, refused := errors.AsType[*enroll.Refusal](err); errors.Is(err, download.ErrUnfit) || (refused && !refusal.Reason.Passing()) {
+		return failed(reasonDownloadFailed, "%v", err)
+	}
+	if err != nil {
+		return fmt.Errorf("downloading the new agent: %w", err)
+	}
+	if running, _ := download.Sum("/proc/self/exe"); running == sum {
+		return succeeded("the agent already is this build, %s", version.Version)
+	}
+	return r.update(func(e *entry) { e.Upgrade.SHA256 = sum })
+}
+
+// cancelWhenUnwanted lets a deletion end a step that blocks.
+func (r *runner) cancelWhenUnwanted(ctx context.Context, cancel func(), e *entry) {
+	for tick := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if !slices.ContainsFunc(r.link.Operations(), func(op *v1alpha3.MachineOperation) bool { return op.UID == e.UID && wanted(op) }) {
+			cancel()
+		}
+	}
+}
+
+// tryAgent has the daemon hand the host to the new agent for a while, and judges by what came of it.
+func (r *runner) tryAgent(ctx context.Context) error {
+	u := r.journal.Current.Upgrade
+	if u.Verdict != nil && u.Verdict.Passed {
+		return nil
+	}
+	if _, err := r.link.GetMachine(ctx); err != nil {
+		if u.Verdict != nil && u.Verdict.CutOff {
+			// Nobody can reach the cluster, so that says nothing about the new agent.
+			err = errors.Join(err, r.update(func(e *entry) { e.Upgrade = upgrade{SHA256: u.SHA256} }))
+		}
+		return fmt.Errorf("waiting for the cluster, without which the new agent cannot be judged: %w", err)
+	}
+	const stays = "; agent %s runs on"
+	switch {
+	case u.Verdict != nil:
+		return failed(reasonRolledBack, "the new agent %s"+stays, u.Verdict.Fault, version.Version)
+	case u.Trials >= maxTrials:
+		return failed(reasonRolledBack, "the trial of the new agent was cut short %d times"+stays, u.Trials, version.Version)
+	}
+	if err := r.update(func(e *entry) { e.Upgrade.Trials++ }); err != nil {
+		return err
+	}
+	r.handover = r.superviseTrial
+	return errors.New("trying the new agent")
+}
+
+// switchAgent runs twice: in the old agent, which puts the new in its place and exits, and then in the new.
+func (r *runner) switchAgent(ctx context.Context) error {
+	want := r.journal.Current.Upgrade.SHA256
+	if running, _ := download.Sum("/proc/self/exe"); running == want {
+		if err := bootstrap.UpdateUnits(ctx, r.state); err != nil {
+			return err
+		}
+		return succeeded("the agent is now %s", version.Version)
+	}
+	if installed, _ := download.Sum(r.state.Binary()); installed != want {
+		if candidate, _ := download.Sum(r.state.Candidate()); candidate != want {
+			return failed(reasonRolledBack, "the new agent's file changed after its trial; agent %s runs on", version.Version)
+		}
+		if err := durable.Rename(r.state.Candidate(), r.state.Binary()); err != nil {
+			return err
+		}
+	}
+	r.handover = func(context.Context) error { return errExit }
+	return errors.New("switching to the new agent")
+}
