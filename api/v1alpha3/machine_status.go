@@ -70,6 +70,9 @@ const (
 	MachineConditionReady = "Ready"
 	// MachineConditionUnsupported names the fields that are set but have no effect. It does not bear on readiness.
 	MachineConditionUnsupported = "Unsupported"
+	// MachineConditionServingCertificateDenied is True, with the cause, from a denial of the kubelet's serving
+	// certificate until the next approval, which removes it. It does not bear on readiness.
+	MachineConditionServingCertificateDenied = "ServingCertificateDenied"
 	// MachineConditionConfigurationPending is True while the Machine waits to be given a MachineConfiguration.
 	MachineConditionConfigurationPending = "ConfigurationPending"
 	// MachineConditionSSHReachable tells whether the last attempt at spec.ssh got through.

@@ -31,6 +31,8 @@ const (
 type Config struct {
 	// Endpoint is the URL at which hosts reach the controller.
 	Endpoint string `json:"endpoint"`
+	// EarlierEndpointHosts are names and addresses that hosts may still dial, latest first.
+	EarlierEndpointHosts []string `json:"earlierEndpointHosts,omitempty"`
 	// APIServer is the URL at which hosts reach the API server.
 	APIServer string `json:"apiServer"`
 	// APIServerCA is a PEM bundle, needed where the cluster's root CA does not verify that address.
