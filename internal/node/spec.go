@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 )
 
 // Spec is all that decides what a machine runs. It is stored on the host, so fields are only ever added.
@@ -46,12 +47,28 @@ type Live struct {
 	// NodeIP and Resolvers replace what is found on the host.
 	NodeIP    netip.Addr   `json:"nodeIP,omitzero"`
 	Resolvers []netip.Addr `json:"resolvers,omitempty"`
+	// ShutdownGraceSeconds is zero for the default.
+	ShutdownGraceSeconds int `json:"shutdownGraceSeconds,omitempty"`
+}
+
+// The default and the largest cap on the pods' grace periods when the machine stops.
+const (
+	DefaultShutdownGrace = 2 * time.Minute
+	MaxShutdownGrace     = 10 * time.Minute
+)
+
+// ShutdownGrace is the cap on the pods' grace periods when the machine stops.
+func (l Live) ShutdownGrace() time.Duration {
+	if l.ShutdownGraceSeconds <= 0 {
+		return DefaultShutdownGrace
+	}
+	return min(time.Duration(l.ShutdownGraceSeconds)*time.Second, MaxShutdownGrace)
 }
 
 // Equal reports whether both hold the same values.
 func (l Live) Equal(o Live) bool {
 	return l.APIServer == o.APIServer && l.APIServerCA == o.APIServerCA && l.ClientCA == o.ClientCA &&
-		l.NodeIP == o.NodeIP && slices.Equal(l.Resolvers, o.Resolvers)
+		l.NodeIP == o.NodeIP && slices.Equal(l.Resolvers, o.Resolvers) && l.ShutdownGraceSeconds == o.ShutdownGraceSeconds
 }
 
 // RepaveFields names the fields in which next differs, and which only a new slot can change.

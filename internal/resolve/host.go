@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/node"
@@ -21,6 +22,7 @@ type Host struct {
 	Taints              []string               `json:"taints,omitempty"`
 	Resolvers           []string               `json:"resolvers,omitempty"`
 	LocalDNS            *v1alpha3.LocalDNSSpec `json:"localDNS,omitempty"`
+	ShutdownGrace       string                 `json:"shutdownGrace,omitempty"`
 }
 
 // Check lists the fields that cannot be used.
@@ -55,5 +57,20 @@ func (h Host) Check() Faults {
 		faults.check(fmt.Sprintf("resolvers[%d]", i), err)
 	}
 	localDNS(h.LocalDNS, "localDNS.", &faults)
+	_, err := h.shutdownGraceSeconds()
+	faults.check("shutdownGrace", err)
 	return faults
+}
+
+// shutdownGraceSeconds is zero if the field is not set.
+func (h Host) shutdownGraceSeconds() (int, error) {
+	if h.ShutdownGrace == "" {
+		return 0, nil
+	}
+	grace, err := time.ParseDuration(h.ShutdownGrace)
+	if err != nil || grace < time.Second || grace > node.MaxShutdownGrace || grace%time.Second != 0 {
+		return 0, fmt.Errorf("%q is not a time in whole seconds from 1s to %.0fm, such as 90s or 5m",
+			h.ShutdownGrace, node.MaxShutdownGrace.Minutes())
+	}
+	return int(grace.Seconds()), nil
 }

@@ -81,6 +81,7 @@ func Live(grant enroll.Grant, host Host) node.Live {
 	for _, server := range host.Resolvers {
 		live.Resolvers = append(live.Resolvers, netip.MustParseAddr(server))
 	}
+	live.ShutdownGraceSeconds, _ = host.shutdownGraceSeconds()
 	return live
 }
 

@@ -40,8 +40,17 @@ func machineCommand() *cobra.Command {
 	stateDir := stateDirFlag(run)
 	run.RunE = func(cmd *cobra.Command, _ []string) error { return agent.BootMachine(cmd.Context(), *stateDir) }
 
+	stop := &cobra.Command{Use: "stop", Short: "Stop the pods and then the machine", Args: cobra.NoArgs, PreRunE: needRoot}
+	stopDir := stateDirFlag(stop)
+	stop.RunE = func(cmd *cobra.Command, _ []string) error { return agent.StopMachine(cmd.Context(), *stopDir) }
+
 	cmd := &cobra.Command{Use: "machine", Short: "Commands for Berth's own units", Hidden: true}
-	cmd.AddCommand(run, &cobra.Command{
+	cmd.AddCommand(run, stop, &cobra.Command{
+		Use:   "unmount",
+		Short: "Unmount the pods' volumes from inside",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return agent.UnmountVolumes() },
+	}, &cobra.Command{
 		Use:   "setup",
 		Short: "Prepare the machine from inside",
 		Args:  cobra.NoArgs,
