@@ -31,7 +31,7 @@ func (r *runner) takeNext(ctx context.Context) (begun, again bool) {
 		}
 		answer = pending("the host cannot write its journal: %v", err)
 	}
-	return false, r.write(ctx, op, answer) != nil || e != nil
+	return false, r.write(ctx, op, answer) != nil || !answer.Over()
 }
 
 // admit returns the entry for an operation that may start, and otherwise what its status should say.

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/test/lab"
@@ -44,6 +42,9 @@ func TestJoinKilledAtAnyStepFinishesWhenRunAgain(t *testing.T) {
 			h := lab.Host(t)
 			token := h.Cluster.Token(t, "--uses", "1")
 			h.MustRun(append([]string{"bash", "-c", killWhen, "kill-when", condition}, h.JoinArgs(token)...)...)
+			if last := h.Run("cat", hostpath.Status).Stdout; strings.Contains(last, `"state": "Ready"`) {
+				t.Fatalf("the kill came too late:\n%s", last)
+			}
 
 			wantSuccess(t, h.Berth(h.JoinArgs(token)...))
 			awaitWell(t, h)
@@ -81,15 +82,13 @@ func TestRebootWithTheControllerAndRegistryDown(t *testing.T) {
 	c := h.Cluster
 	applyMachine(t, h, "{agent: {localDNS: {enabled: true}}}")
 	h.Join()
-	pod := c.NewPod(h.Name(), "sh", "-c", "echo start >> /data/starts; trap exit TERM; sleep 3600 & wait")
-	pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/shop/data"}}}}
-	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
-	c.StartPod(t, pod)
+	pod := c.NewPod(h.Name(), "sh", "-c", "echo start >> /shop/starts; trap exit TERM; sleep 3600 & wait")
+	c.StartPod(t, withHostPath(pod, "/shop"))
 	machineID := h.Node().Status.NodeInfo.MachineID
 	awaitStarts := func(want int) {
 		t.Helper()
 		lab.Await(t, fmt.Sprint("start ", want, " of the pod"), func() error {
-			if got := h.Run("cat", hostpath.DefaultState.Root()+"/shop/data/starts").Stdout; strings.Count(got, "start") != want {
+			if got := h.Run("cat", hostpath.DefaultState.Root()+"/shop/starts").Stdout; strings.Count(got, "start") != want {
 				return fmt.Errorf("its file on the host holds %q", got)
 			}
 			return nil

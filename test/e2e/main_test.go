@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -61,6 +62,13 @@ func wantSuccess(t *testing.T, r lab.Result) lab.Result {
 func applyMachine(t *testing.T, h *lab.TestHost, spec string) {
 	t.Helper()
 	h.Cluster.Apply(t, fmt.Sprintf("{apiVersion: %s, kind: Machine, metadata: {name: %s}, spec: %s}", v1alpha3.GroupVersion, h.Name(), spec))
+}
+
+// withHostPath mounts a folder of the machine at the same path in a pod.
+func withHostPath(pod *corev1.Pod, path string) *corev1.Pod {
+	pod.Spec.Volumes = []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: path}}}}
+	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "host", MountPath: path}}
+	return pod
 }
 
 func awaitPhase(h *lab.TestHost, phase v1alpha3.MachinePhase) *v1alpha3.Machine {

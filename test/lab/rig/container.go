@@ -59,6 +59,9 @@ func (c *container) install(ctx context.Context) (err error) {
 	return c.mountStateDisk(0, c.StateDisk)
 }
 
+// StateDir is where this machine finds a container host's /var/lib/berth, in any boot.
+func (h *Host) StateDir() string { return h.path("var-lib", "berth") }
+
 func (h *Host) mountStateDisk(flags uintptr, size int64) error {
 	if err := unix.Mount("tmpfs", h.path("state"), "tmpfs", flags, fmt.Sprint("mode=755,size=", size)); err != nil {
 		return fmt.Errorf("make the state disk of %s %d bytes: %w", h.Hostname, size, err)
