@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/node"
 )
 
 // These record what came from the Machine. Field ownership cannot: the kubelet co-owns the labels that it registered
@@ -91,6 +92,10 @@ func setTaints(n *corev1.Node, m *v1alpha3.Machine, want []corev1.Taint) {
 	if !seen && (m.Generation == 1 || fleet.Readiness(n).Status == corev1.ConditionTrue) {
 		applied = wanted
 	}
+	// An invalid entry may be a slip in any of the taints that seem to have left, so they stay until it is corrected.
+	if k := m.Spec.Kubernetes; k != nil && len(k.RegisterWithTaints) > len(want) {
+		wanted = append(wanted, unmentioned(applied, want)...)
+	}
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
 		return slices.Contains(applied, t.ToString()) && !slices.Contains(wanted, t.ToString())
 	})
@@ -105,6 +110,14 @@ func setTaints(n *corev1.Node, m *v1alpha3.Machine, want []corev1.Taint) {
 		}
 	}
 	record(n, appliedTaints, wanted)
+}
+
+// unmentioned returns the applied taints whose key and effect no wanted one has.
+func unmentioned(applied []string, want []corev1.Taint) []string {
+	return slices.DeleteFunc(slices.Clone(applied), func(text string) bool {
+		old, err := node.ParseTaint(text)
+		return err != nil || slices.ContainsFunc(want, func(t corev1.Taint) bool { return t.Key == old.Key && string(t.Effect) == old.Effect })
+	})
 }
 
 func record(n *corev1.Node, annotation string, entries []string) {

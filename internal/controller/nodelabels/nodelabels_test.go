@@ -1,6 +1,8 @@
 package nodelabels
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,5 +41,27 @@ func TestMistypedValueKeepsTheLastGoodOne(t *testing.T) {
 	delete(labels, "zone")
 	if n = desired(m, n); len(n.Labels) > 0 {
 		t.Errorf("after the removal: %v", n.Labels)
+	}
+}
+
+func TestNoTaintLeavesWhileAnEntryIsInvalid(t *testing.T) {
+	n := &corev1.Node{}
+	for _, step := range []struct{ spec, want string }{
+		{"gpu:NoSchedule team=a:NoSchedule", "gpu:NoSchedule team=a:NoSchedule"},
+		{"gpu:NoSchedul team=a:NoSchedule", "gpu:NoSchedule team=a:NoSchedule"},
+		{"gpu:NoSchedul team=b:NoSchedule", "gpu:NoSchedule team=b:NoSchedule"},
+		{"gpu:NoSchedul team=a:NoSchedule", "gpu:NoSchedule team=a:NoSchedule"},
+		{"gpu:NoSchedul new:NoExecute", "gpu:NoSchedule new:NoExecute team=a:NoSchedule"},
+		{"gpu:NoSchedule", "gpu:NoSchedule"},
+	} {
+		m := &v1alpha3.Machine{Spec: v1alpha3.MachineSpec{Kubernetes: &v1alpha3.KubernetesSpec{RegisterWithTaints: strings.Fields(step.spec)}}}
+		n = desired(m, n)
+		var got []string
+		for _, taint := range n.Spec.Taints {
+			got = append(got, taint.ToString())
+		}
+		if slices.Sort(got); strings.Join(got, " ") != step.want || !equality.Semantic.DeepEqual(n, desired(m, n)) {
+			t.Fatalf("with %q the Node has %v, then %v; want %s", step.spec, got, desired(m, n).Spec.Taints, step.want)
+		}
 	}
 }
