@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
@@ -31,7 +32,15 @@ func Objects(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	access, err := read(files, "namespaces.yaml", "controller.yaml", "policy.yaml", "agent.yaml")
+	access, err := read(files, "namespaces.yaml", "controller.yaml")
+	if err != nil {
+		return nil, err
+	}
+	policies, err := Policies()
+	if err != nil {
+		return nil, err
+	}
+	agents, err := read(files, "agent.yaml")
 	if err != nil {
 		return nil, err
 	}
@@ -39,11 +48,8 @@ func Objects(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(append(kinds, access...), settings), nil
+	return append(slices.Concat(kinds, access, policies, agents), settings), nil
 }
-
-// Policies returns the admission policies and their bindings.
-func Policies() ([]*unstructured.Unstructured, error) { return read(files, "policy.yaml") }
 
 func configMap(c clusterconfig.Config) (*unstructured.Unstructured, error) {
 	text, err := yaml.Marshal(c)

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"golang.org/x/sync/singleflight"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -49,7 +48,8 @@ func notInForce(format string, args ...any) error {
 		"undo any edit by hand, and run `kubectl berth install` of the controller's version", fmt.Sprintf(format, args...))
 }
 
-// compare shows that the cluster holds the rules of this build.
+// compare shows that the cluster holds the rules as some version of Berth shipped them, so that the controller and
+// the installation need not change at the same moment.
 func (p *policyCheck) compare(ctx context.Context) error {
 	shipped, err := shippedPolicies()
 	if err != nil {
@@ -63,8 +63,14 @@ func (p *policyCheck) compare(ctx context.Context) error {
 			return notInForce("%s %s is missing", want.GetKind(), want.GetName())
 		case err != nil:
 			return err
-		case !equality.Semantic.DeepEqual(got.Object["spec"], want.Object["spec"]):
-			return notInForce("%s %s differs from this version's", want.GetKind(), want.GetName())
+		}
+		revision, err := manifests.Revision(got)
+		if err != nil {
+			return err
+		}
+		const mark = manifests.RevisionAnnotation
+		if revision != want.GetAnnotations()[mark] && revision != got.GetAnnotations()[mark] {
+			return notInForce("%s %s differs from what was installed", want.GetKind(), want.GetName())
 		}
 	}
 	return nil
@@ -76,7 +82,12 @@ func (p *policyCheck) probe(ctx context.Context) error {
 	switch {
 	case err == nil || apierrors.IsAlreadyExists(err):
 		return notInForce("the API server does not enforce ValidatingAdmissionPolicy %s yet", clusterconfig.AgentPolicy)
-	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "ValidatingAdmissionPolicy '"+clusterconfig.AgentPolicy+"'"):
+	case strings.Contains(err.Error(), "ValidatingAdmissionPolicy '"+clusterconfig.AgentPolicy+"'"):
+		if apierrors.IsForbidden(err) {
+			return nil
+		}
+	case strings.Contains(err.Error(), "denied request"), strings.Contains(err.Error(), ` webhook "`):
+		// The API server names only the first rule that objects. Another's says nothing of ours, so the comparison stands.
 		return nil
 	}
 	return fmt.Errorf("probe the admission policy with a dry run of Machine %s: %w", probeName, err)
