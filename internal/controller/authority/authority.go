@@ -2,17 +2,19 @@
 package authority
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,15 +26,20 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/ca"
 	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
-// consent, set to "true" on the CA's ConfigMap, allows one replacement of a CA that hosts depend on.
+// consent, on the CA's ConfigMap, names the hash of a CA that may be given up although hosts depend on it. It stays
+// afterwards, for the replicas that still hold that CA.
 const consent = fleet.AnnotationPrefix + "replace-ca"
 
-var errInUse = errors.New("the Secret berth-system/berth-ca is missing or holds another CA than the one that hosts trust; " +
-	"restore it from a backup, or give up that trust with `kubectl -n berth-system annotate configmap berth-ca " +
-	consent + "=true` (create the ConfigMap if it is gone) and join every host again")
+func inUse(trusted enroll.Hash) error {
+	return fmt.Errorf("the Secret berth-system/berth-ca is missing or holds another CA than the one that hosts trust; "+
+		"restore it from a backup, or give up that CA with `kubectl -n berth-system annotate --overwrite configmap berth-ca %s=%s` "+
+		"(create the ConfigMap if it is gone); every host must then run `berth reset`, which keeps its workloads' data, "+
+		"and `berth join` with the new hash, which needs no token", consent, cmp.Or(trusted, "unknown"))
+}
 
 // Keeper holds the CA of this replica.
 type Keeper struct {
@@ -112,7 +119,7 @@ func (k *Keeper) ensure(ctx context.Context, key client.ObjectKey) (*ca.CA, erro
 }
 
 func (k *Keeper) create(ctx context.Context, secret *corev1.Secret, published *corev1.ConfigMap) (err error) {
-	if err := k.mayReplace(ctx, published); err != nil {
+	if err := k.mayReplace(ctx, published, k.displaced(published, "")); err != nil {
 		return err
 	}
 	if secret.Data, err = ca.Generate(time.Now()); err != nil {
@@ -122,28 +129,44 @@ func (k *Keeper) create(ctx context.Context, secret *corev1.Secret, published *c
 	return k.client.Create(ctx, secret)
 }
 
-func (k *Keeper) publish(ctx context.Context, loaded *ca.CA, cm *corev1.ConfigMap) error {
-	before := strings.TrimSpace(cm.Data[clusterconfig.CAKey])
-	if before == strings.TrimSpace(loaded.PEM()) {
-		return nil
-	}
-	if before != "" {
-		if err := k.mayReplace(ctx, cm); err != nil {
-			return err
+// displaced returns the hash of the CA, published or in use here, whose place another would take, or "" if none is known.
+func (k *Keeper) displaced(published *corev1.ConfigMap, by enroll.Hash) enroll.Hash {
+	if certs, err := cert.ParseCertsPEM([]byte(published.Data[clusterconfig.CAKey])); err == nil {
+		if hash := enroll.HashKey(certs[0].RawSubjectPublicKeyInfo); hash != by {
+			return hash
 		}
 	}
+	if current, err := k.Current(); err == nil && current.Hash() != by {
+		return current.Hash()
+	}
+	return ""
+}
+
+func (k *Keeper) publish(ctx context.Context, loaded *ca.CA, cm *corev1.ConfigMap) error {
+	before := cm.DeepCopy()
+	if old := k.displaced(cm, loaded.Hash()); old != "" {
+		if err := k.mayReplace(ctx, cm, old); err != nil {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&cm.ObjectMeta, consent, string(old))
+	} else if named, err := enroll.ParseHash(cm.Annotations[consent]); err != nil || named == loaded.Hash() {
+		delete(cm.Annotations, consent) // It was not needed, and must not lie in wait for a later loss.
+	}
 	cm.Data = map[string]string{clusterconfig.CAKey: loaded.PEM()}
-	delete(cm.Annotations, consent)
-	if cm.ResourceVersion == "" {
+	switch {
+	case cm.ResourceVersion == "":
 		return k.client.Create(ctx, cm)
+	case equality.Semantic.DeepEqual(before, cm):
+		return nil
 	}
 	return k.client.Update(ctx, cm)
 }
 
-// mayReplace fails if a host may trust an earlier CA. Machines that were applied along with Berth itself, before any
-// CA was published, do not count.
-func (k *Keeper) mayReplace(ctx context.Context, published *corev1.ConfigMap) error {
-	if published.Annotations[consent] == "true" {
+// mayReplace fails if a host may trust the old CA, whose hash is "" if it is not known. Machines that were applied
+// along with Berth itself, before there was any CA, do not count.
+func (k *Keeper) mayReplace(ctx context.Context, published *corev1.ConfigMap, old enroll.Hash) error {
+	given := published.Annotations[consent]
+	if named, err := enroll.ParseHash(given); (err == nil && named == old) || (old == "" && given != "") {
 		return nil
 	}
 	var machines v1alpha3.MachineList
@@ -151,10 +174,8 @@ func (k *Keeper) mayReplace(ctx context.Context, published *corev1.ConfigMap) er
 		if err := k.live.List(ctx, &machines, client.Limit(100), client.Continue(machines.Continue)); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(machines.Items, func(m v1alpha3.Machine) bool {
-			return published.Data[clusterconfig.CAKey] != "" || fleet.KeyHash(&m) != ""
-		}) {
-			return errInUse
+		if slices.ContainsFunc(machines.Items, func(m v1alpha3.Machine) bool { return old != "" || fleet.KeyHash(&m) != "" }) {
+			return inUse(old)
 		}
 		if machines.Continue == "" {
 			return nil
