@@ -39,6 +39,7 @@ type reconciler struct {
 	live      client.Reader
 	events    events.EventRecorder
 	apiServer apiServer
+	condition *servingCondition
 }
 
 // Add runs this concern on the leader.
@@ -46,6 +47,7 @@ func Add(mgr ctrl.Manager) error {
 	r := reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(clusterconfig.ControllerAccount),
 		apiServer: apiServer{config: mgr.GetConfig(), http: mgr.GetHTTPClient(), live: mgr.GetAPIReader()},
+		condition: &servingCondition{client: mgr.GetClient(), live: mgr.GetAPIReader()},
 	}
 	return ctrl.NewControllerManagedBy(mgr).Named("certificates").For(&certv1.CertificateSigningRequest{}).
 		Complete(reconcile.AsReconciler(r.client, r))
@@ -76,11 +78,13 @@ func (r reconciler) Reconcile(ctx context.Context, csr *certv1.CertificateSignin
 		if m != nil {
 			r.events.Eventf(m, nil, corev1.EventTypeWarning, "CertificateDenied", "Deny", "request %s: %s", csr.Name, no)
 		}
-		return ctrl.Result{}, r.answer(ctx, csr, certv1.CertificateDenied, no.cause)
+		return ctrl.Result{}, errors.Join(r.condition.update(ctx, csr, m, no), r.answer(ctx, csr, certv1.CertificateDenied, no.cause))
 	case err != nil:
 		return ctrl.Result{}, err
 	}
-	return ctrl.Result{}, r.answer(ctx, csr, certv1.CertificateApproved, "the request matches Machine "+m.Name)
+	// The kubelet gets its answer even if the Machine cannot be written.
+	return ctrl.Result{}, errors.Join(r.condition.update(ctx, csr, m, nil),
+		r.answer(ctx, csr, certv1.CertificateApproved, "the request matches Machine "+m.Name))
 }
 
 func byKubelet(csr *certv1.CertificateSigningRequest) bool {

@@ -103,8 +103,13 @@ func (r reconciler) checkUnshared(ctx context.Context, m *v1alpha3.Machine, addr
 		if err != nil {
 			return err
 		}
-		if other == nil || !inDifferentSites(m, other) {
+		if other == nil {
 			return deny("%s is an address of Node %s; if that host is gone, run `kubectl delete node %[2]s`", address, n.Name)
+		}
+		if !inDifferentSites(m, other) {
+			return deny("%s is an address of Node %s too; if the hosts are on separate networks, put Machines %s and %s in different Sites, "+
+				"each with `kubectl label --overwrite machine NAME %s=SITE`; delete that Node only if its host is gone for good",
+				address, n.Name, m.Name, other.Name, v1alpha3.MachineSiteLabelKey)
 		}
 	}
 	return nil
