@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
 	"strconv"
@@ -16,6 +17,11 @@ import (
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/textfile"
+)
+
+const (
+	earlierHostFlag = "earlier-endpoint-host"
+	maxEarlierHosts = 8
 )
 
 // A setting is a flag that fills one field of the cluster's Config. An empty value clears the field.
@@ -31,7 +37,10 @@ type setting struct {
 
 var settings = []setting{{
 	flag: "endpoint", usage: "`URL` at which hosts reach the controller", required: true,
-	clean: cleanURL, one: func(c *clusterconfig.Config) *string { return &c.Endpoint },
+	clean: cleanEndpoint, one: func(c *clusterconfig.Config) *string { return &c.Endpoint },
+}, {
+	flag: earlierHostFlag, usage: "`HOST` of an earlier endpoint that hosts may still dial; may be repeated; install keeps this list by itself",
+	clean: cleanHost, many: func(c *clusterconfig.Config) *[]string { return &c.EarlierEndpointHosts },
 }, {
 	flag: "api-server", usage: "`URL` at which hosts reach the API server", required: true,
 	clean: cleanURL, one: func(c *clusterconfig.Config) *string { return &c.APIServer },
@@ -96,11 +105,17 @@ func readSettings(flags *pflag.FlagSet, ms *mistakes) givenSettings {
 		}
 		given[s.flag] = values
 	}
+	if len(given[earlierHostFlag]) > maxEarlierHosts {
+		ms.check(earlierHostFlag, fmt.Errorf("give at most %d", maxEarlierHosts))
+	}
 	return given
 }
 
 // over returns the stored settings with the given ones in their place, and notes each required one that neither has.
 func (g givenSettings) over(c clusterconfig.Config, ms *mistakes, required string) clusterconfig.Config {
+	if endpoint := g["endpoint"]; len(endpoint) > 0 {
+		c.EarlierEndpointHosts = earlierHosts(c, endpoint[0])
+	}
 	for _, s := range settings {
 		switch values, given := g[s.flag]; {
 		case given && s.many != nil:
@@ -112,6 +127,40 @@ func (g givenSettings) over(c clusterconfig.Config, ms *mistakes, required strin
 		}
 	}
 	return c
+}
+
+// earlierHosts remembers the host that an endpoint replaces, which joined hosts dial until their next renewal.
+func earlierHosts(stored clusterconfig.Config, endpoint string) []string {
+	var hosts []string
+	for _, host := range append([]string{hostOf(stored.Endpoint)}, stored.EarlierEndpointHosts...) {
+		if host != "" && host != hostOf(endpoint) && !slices.Contains(hosts, host) && len(hosts) < maxEarlierHosts {
+			hosts = append(hosts, host)
+		}
+	}
+	return hosts
+}
+
+func hostOf(endpoint string) string {
+	u, err := url.Parse(endpoint)
+	if err != nil {
+		return ""
+	}
+	return u.Hostname()
+}
+
+func cleanHost(text string) (string, error) {
+	if ip := net.ParseIP(text); ip != nil {
+		return ip.String(), nil
+	}
+	return cleanDNSName(text)
+}
+
+func cleanEndpoint(text string) (string, error) {
+	endpoint, err := cleanURL(text)
+	if strings.Contains(strings.TrimPrefix(endpoint, "https://"), "/") {
+		return "", errors.New("must have no path, since the controller serves at the root of https://HOST[:PORT]")
+	}
+	return endpoint, err
 }
 
 func cleanURL(text string) (string, error) {

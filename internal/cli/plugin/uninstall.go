@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -35,13 +36,13 @@ func uninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Short: "Remove Berth from the cluster",
 		Long: `Remove all that install applied, and with it the controller's CA and the join tokens. Nodes are left alone.
 
-It refuses while any Machine exists. It also refuses, unless forced, if objects of Berth's other kinds or Secrets of
-your own would be lost. It is safe to repeat.`,
+It refuses while any Machine exists. It also refuses, unless forced, if objects of Berth's other kinds would be
+lost, or Secrets, ConfigMaps, pods or volume claims of your own in Berth's two namespaces. It is safe to repeat.`,
 		Example: "  kubectl berth uninstall",
 		Args:    cobra.NoArgs,
 	}
-	force := cmd.Flags().Bool("force", false, "also delete objects of Berth's kinds other than Machine, and your Secrets in "+
-		clusterconfig.Namespace)
+	force := cmd.Flags().Bool("force", false, "also delete objects of Berth's kinds other than Machine, and all that you keep in "+
+		clusterconfig.Namespace+" and "+clusterconfig.MachineNamespace)
 	timeout := cmd.Flags().Duration("timeout", defaultTimeout, "limit on the wait until everything is gone")
 	format := output.Flag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -103,18 +104,42 @@ func (c *cluster) checkNothingIsLost(ctx context.Context, objects []*unstructure
 			lost += fmt.Sprintf("\n  %s: %s", plural, names)
 		}
 	}
-	secrets, err := c.core.Secrets(clusterconfig.Namespace).List(ctx, metav1.ListOptions{FieldSelector: fmt.Sprintf(
-		"type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerTokenSecret)})
-	if err != nil {
-		return fmt.Errorf("list the Secrets in %s: %w", clusterconfig.Namespace, err)
-	}
-	for _, s := range secrets.Items {
-		lost += fmt.Sprintf("\n  Secret %s/%s", s.Namespace, s.Name)
+	for _, namespace := range []string{clusterconfig.Namespace, clusterconfig.MachineNamespace} {
+		lines, err := c.lodgers(ctx, namespace)
+		if err != nil {
+			return err
+		}
+		lost += lines
 	}
 	if lost != "" {
 		return fmt.Errorf("nothing was removed, because these would be lost:%s\nSave what you need, then add --force", lost)
 	}
 	return nil
+}
+
+// lodgers names, one a line, the first few objects of each kind that others keep in one of Berth's namespaces.
+func (c *cluster) lodgers(ctx context.Context, namespace string) (lines string, err error) {
+	secrets, configMaps := "", "metadata.name!=kube-root-ca.crt"
+	if namespace == clusterconfig.Namespace {
+		secrets = fmt.Sprintf("type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerTokenSecret)
+		configMaps += fmt.Sprintf(",metadata.name!=%s,metadata.name!=%s", clusterconfig.CAName, clusterconfig.ConfigMap)
+	}
+	for _, kind := range []struct{ plural, notBerths string }{
+		{"secrets", secrets}, {"configmaps", configMaps}, {"pods", ""}, {"persistentvolumeclaims", ""},
+	} {
+		list, err := c.dynamic.Resource(corev1.SchemeGroupVersion.WithResource(kind.plural)).Namespace(namespace).
+			List(ctx, metav1.ListOptions{FieldSelector: kind.notBerths, Limit: namesShown + 1})
+		if err != nil {
+			return "", fmt.Errorf("list the %s in %s: %w", kind.plural, namespace, err)
+		}
+		for _, item := range list.Items[:min(len(list.Items), namesShown)] {
+			lines += "\n  " + describe(&item)
+		}
+		if len(list.Items) > namesShown {
+			lines += fmt.Sprintf("\n  more %s in %s", kind.plural, namespace)
+		}
+	}
+	return lines, nil
 }
 
 // census names the first few objects of one of Berth's kinds, or returns "" if there are none.
