@@ -40,7 +40,7 @@ func Install(ctx context.Context, base, effective config.Config) error {
 		return err
 	}
 	if len(changes) > 0 {
-		release, err := takeOver(ctx)
+		release, err := TakeOver(ctx)
 		if err != nil {
 			return err
 		}
@@ -106,8 +106,8 @@ func pendingChanges(base, effective config.Config) (changes []func() error, err 
 	return changes, nil
 }
 
-// takeOver stops the agent and takes its lock.
-func takeOver(ctx context.Context) (release func(), err error) {
+// TakeOver stops the agent and takes its lock.
+func TakeOver(ctx context.Context) (release func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	if err := systemd.Unit(hostpath.AgentUnit).Stop(ctx); err != nil {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/berth-project/berth/internal/erase"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/residue"
 	"github.com/berth-project/berth/internal/systemd"
 )
 
@@ -47,6 +49,17 @@ const markKeep, markPurge = "keep-data", "purge"
 // OwnsState reports whether a folder exists and is Berth's. Names such as data and bin prove nothing.
 func OwnsState(state hostpath.State) bool {
 	return exists(state.Stamp()) || (state == hostpath.DefaultState && exists(string(state)))
+}
+
+var stateDirArgument = regexp.MustCompile(`(?m)^ExecStart=.* --state-dir (/\S+)`)
+
+// AgentState is the state folder that the agent's unit names. It is empty if there is no such unit.
+func AgentState() hostpath.State {
+	unit, _ := os.ReadFile(filepath.Join(hostpath.UnitDir, hostpath.AgentUnit))
+	if found := stateDirArgument.FindSubmatch(unit); found != nil {
+		return hostpath.State(found[1])
+	}
+	return ""
 }
 
 func exists(path string) bool {
@@ -88,6 +101,10 @@ func UndoHost(ctx context.Context, state hostpath.State, purge bool) (r ResetRes
 	}
 	// From here on, nothing starts the machine.
 	if err := durable.Remove(state.Committed()); err != nil {
+		return r, err
+	}
+	// This comes before the files, among which is the CNI's configuration.
+	if err := r.leave(residue.Remove(ctx, hostpath.Baseline, filepath.Join(state.Root(), cniConfigDir))); err != nil {
 		return r, err
 	}
 	if err := r.leave(undoLedger(ctx, state, false)); err != nil {

@@ -26,7 +26,7 @@ func undoLedger(ctx context.Context, state hostpath.State, agent bool) (left []s
 		entries = usualEntries(state)
 	}
 	ofAgent := []string{filepath.Join(hostpath.UnitDir, hostpath.AgentUnit), enablingLink(hostpath.AgentUnit), commandLink, otherCommandLink}
-	router := otherRouter()
+	router, forwarding := otherRouter(), false
 	for _, e := range slices.Backward(entries) {
 		// A folder may hold files of both sorts, and goes once it is empty.
 		if e.Kind != ledger.KindFolder && slices.Contains(ofAgent, e.Name) != agent {
@@ -38,11 +38,18 @@ func undoLedger(ctx context.Context, state hostpath.State, agent bool) (left []s
 			}
 			continue
 		}
+		// Where the host goes on forwarding, so do its links.
+		if forwarding && strings.HasPrefix(e.Name, "net/ipv4/") && servesRouting(e) {
+			continue
+		}
 		sentence, err := e.Undo(ctx)
 		if err != nil {
 			return left, fmt.Errorf("undoing the %s %s: %w", e.Kind, e.Name, err)
 		}
 		left = append(left, sentence)
+		if sentence != "" && path.Base(e.Name) == "ip_forward" {
+			forwarding = true
+		}
 	}
 	return left, nil
 }

@@ -4,15 +4,18 @@ import (
 	"context"
 	_ "embed" // for networkdDropIn
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/ledger"
+	"github.com/berth-project/berth/internal/residue"
 	"github.com/berth-project/berth/internal/sysctl"
 	"github.com/berth-project/berth/internal/systemd"
 )
@@ -49,16 +52,25 @@ var minimums = []struct {
 	{"fs/inotify/max_user_watches", 524288},
 }
 
-// changedByMachine are the settings, beside the kubelet's, that the machine's systemd, kube-proxy or a CNI changes.
+// setByMachine are the settings, beside the kubelet's, to which kube-proxy or a CNI gives a known value.
+var setByMachine = map[string]string{
+	"net/core/bpf_jit_enable":                   "1",
+	"net/ipv4/conf/all/arp_announce":            "2",
+	"net/ipv4/conf/all/arp_ignore":              "1",
+	"net/ipv4/conf/all/route_localnet":          "1",
+	"net/ipv4/conf/all/rp_filter":               "0",
+	"net/ipv4/conf/all/src_valid_mark":          "1",
+	"net/ipv4/fib_multipath_use_neigh":          "1",
+	"net/ipv6/conf/all/forwarding":              "1",
+	"net/netfilter/nf_conntrack_tcp_be_liberal": "1",
+}
+
+// changedByMachine are the settings whose new value depends on the cluster, the machine's systemd or the kernel.
 var changedByMachine = []string{
 	"fs/nr_open",
 	"fs/file-max",
 	"net/ipv4/conf/all/accept_redirects",
-	"net/ipv4/conf/all/route_localnet",
-	"net/ipv4/conf/all/rp_filter",
-	"net/ipv6/conf/all/forwarding",
 	"net/netfilter/nf_conntrack_max",
-	"net/netfilter/nf_conntrack_tcp_be_liberal",
 	"net/netfilter/nf_conntrack_tcp_timeout_close_wait",
 	"net/netfilter/nf_conntrack_tcp_timeout_established",
 	"net/unix/max_dgram_qlen",
@@ -68,15 +80,26 @@ var changedByMachine = []string{
 // files in modules-load.d or sysctl.d.
 func PrepareKernel(ctx context.Context, state hostpath.State) error {
 	book := ledger.Open(state)
+	if err := residue.TakeBaseline(ctx, hostpath.Baseline); err != nil {
+		return err
+	}
 	if err := LoadModules(ctx, state); err != nil {
+		return err
+	}
+	// Turning forwarding on or off for the host does so for every link, whatever the owner had chosen for each.
+	perLink, _ := fs.Glob(os.DirFS(sysctl.Path("")), "net/ipv[46]/conf/*/forwarding")
+	perLink = slices.DeleteFunc(perLink, func(key string) bool { return strings.Contains(key, "/all/") })
+	if err := book.RecordSysctls(perLink...); err != nil {
 		return err
 	}
 	if err := book.RecordSysctls(changedByMachine...); err != nil {
 		return err
 	}
-	for _, key := range slices.Sorted(maps.Keys(sysctl.Kubelet)) {
-		if err := book.ExpectSysctl(key, sysctl.Kubelet[key]); err != nil {
-			return err
+	for _, expected := range []map[string]string{sysctl.Kubelet, setByMachine} {
+		for _, key := range slices.Sorted(maps.Keys(expected)) {
+			if err := book.ExpectSysctl(key, expected[key]); err != nil {
+				return err
+			}
 		}
 	}
 	return RaiseMinimums(state)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -56,11 +57,32 @@ func (e Entry) Pending() bool {
 }
 
 func (e Entry) undoSysctl() (left string) {
-	if now, _ := sysctl.Get(e.Name); len(e.Made) > 0 && !slices.Contains(e.Made, now) {
+	now, _ := sysctl.Get(e.Name)
+	if file := askedFor(e.Name, now); file != "" {
+		return fmt.Sprintf("The setting %s stays %s, because %s asks for that.", e.Name, now, file)
+	}
+	if len(e.Made) > 0 && !slices.Contains(e.Made, now) {
 		return fmt.Sprintf("The setting %s stays %s, because someone else has changed it; it was %s.", e.Name, now, e.WasValue)
 	}
 	if err := sysctl.Set(e.Name, e.WasValue); err != nil {
 		return fmt.Sprintf("The setting %s could not be put back to %s: %v.", e.Name, e.WasValue, err)
+	}
+	return ""
+}
+
+// askedFor names a file in which the owner gives a setting this value. That shows a wish that the value alone cannot,
+// when it is the same as Berth's.
+func askedFor(key, value string) (file string) {
+	files, _ := filepath.Glob("/etc/sysctl.d/*.conf")
+	for _, file := range append(files, "/etc/sysctl.conf") {
+		text, _ := os.ReadFile(file)
+		for line := range strings.Lines(string(text)) {
+			name, wish, _ := strings.Cut(line, "=")
+			name = strings.ReplaceAll(strings.Trim(name, " \t-"), ".", "/")
+			if name == strings.ReplaceAll(key, ".", "/") && strings.TrimSpace(wish) == value {
+				return file
+			}
+		}
 	}
 	return ""
 }

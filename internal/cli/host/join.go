@@ -44,6 +44,9 @@ func joinCommand() *cobra.Command {
 	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait for Ready; the agent goes on afterwards")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, began := cmd.Context(), time.Now()
+		if err := finishEarlierReset(ctx, cmd.ErrOrStderr(), flags.given.StateDir); err != nil {
+			return err
+		}
 		joined, err := findMembership()
 		if err != nil {
 			return err

@@ -16,10 +16,9 @@ import (
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
-	"github.com/berth-project/berth/internal/cli/output"
+	"github.com/berth-project/berth/internal/cli/versioncmd"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
-	"github.com/berth-project/berth/internal/version"
 )
 
 // exitStatus ends the program without another word, because all has been said.
@@ -67,21 +66,10 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		joinCommand(), preflightCommand(), statusCommand(), logsCommand(), shellCommand(),
-		configCommand(), imageCommand(), daemonCommand(), machineCommand(), versionCommand(),
+		joinCommand(), resetCommand(), preflightCommand(), statusCommand(), logsCommand(), shellCommand(),
+		configCommand(), imageCommand(), daemonCommand(), machineCommand(), versioncmd.Command(),
 	)
 	return root
-}
-
-func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print this program's version", Args: cobra.NoArgs}
-	format := output.Flag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return output.Print(cmd.OutOrStdout(), *format, version.Get(), func(w io.Writer, v version.Info) {
-			fmt.Fprintln(w, "berth", v)
-		})
-	}
-	return cmd
 }
 
 func needRoot(*cobra.Command, []string) error {
