@@ -56,14 +56,16 @@ type MachineOperationSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
 	// The operation fails if nobody has started it this long after its creation. The default is an hour. With a
-	// selector, it counts for each Machine from when that Machine's turn comes.
+	// selector, it counts for each Machine from when that Machine's turn comes, and also bounds a wait for Machines
+	// that are down.
 	// +kubebuilder:validation:Minimum=1
 	StartDeadlineSeconds *int32 `json:"startDeadlineSeconds,omitempty"`
-	// With a selector: how many of the Machines may be down at once, as a number or a percentage. The default is 1.
+	// With a selector: how many of the Machines may be down at once, as a number or a percentage (rounded down, but
+	// to no less than 1). The default is 1. Machines that have failed or are not Ready count too.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 1 : self.matches('^([1-9][0-9]?|100)%$')",message="must be a number from 1, or a percentage from 1% to 100%"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
-	// With a selector: go on to the other Machines after one has failed.
+	// With a selector: go on to the other Machines after one has failed, until maxUnavailable of them have.
 	ContinueOnFailure bool `json:"continueOnFailure,omitempty"`
 }
 
@@ -98,7 +100,7 @@ const (
 	OperationHostReplace OperationKind = "HostReplace"
 )
 
-// MachineOperationStatus is written by the operation's executor alone.
+// MachineOperationStatus is written by the operation's executor, and by the controller where no executor will.
 type MachineOperationStatus struct {
 	// Pending, InProgress, Complete or Failed.
 	Phase OperationPhase `json:"phase,omitempty"`
@@ -112,6 +114,9 @@ type MachineOperationStatus struct {
 	ObservedMachineGeneration int64 `json:"observedMachineGeneration,omitempty"`
 	// With a selector: how many Machines are at each point.
 	Machines *OperationCounts `json:"machines,omitempty"`
+	// With a selector: the controller's record of whose turn has come, as runs in the order of the Machines' names.
+	// 40c1f2r7w means 40 complete, 1 failed, 2 running and 7 waiting; s stands for skipped.
+	Turns string `json:"turns,omitempty"`
 	// Progress on each Machine. The set is fixed at the start, whatever happens to labels afterwards. With a selector,
 	// at most 100 are listed: first those that failed, then those that are running.
 	// +listType=map
@@ -159,6 +164,12 @@ const (
 const (
 	// MachineOperationConditionCompleted tells whether the operation is over.
 	MachineOperationConditionCompleted = "Completed"
+	// MachineOperationConditionBlocked is True while an operation with a selector has Machines waiting and none running.
+	MachineOperationConditionBlocked = "Blocked"
+	// MachineOperationConditionNodeRemoved tells, once an AgentReset is over, what became of the Node.
+	MachineOperationConditionNodeRemoved = "NodeRemoved"
+	// MachineOperationConditionTTLIgnored is True on a finished operation that stays because a GitOps tool tracks it.
+	MachineOperationConditionTTLIgnored = "TTLIgnored"
 	// MachineOperationConditionBootLoaderDownloaded turns True, for good, when the host fetches its first loader.
 	MachineOperationConditionBootLoaderDownloaded = "BootLoaderDownloaded"
 	// MachineOperationConditionBootImageWritten turns True when the installer has filled the disk.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -26,10 +27,11 @@ func main() {
 
 func command() *cobra.Command {
 	var listen controller.Listen
+	var agentDir string
 	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
 	cmd := &cobra.Command{
 		Use:          "berth-controller",
-		Short:        "Enrol hosts, approve their kubelets' certificates and report on Machines",
+		Short:        "Enrol hosts, approve their kubelets' certificates, report on Machines and see operations through",
 		Version:      version.Get().String(),
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
@@ -38,8 +40,11 @@ func command() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%w; pass --kubeconfig the file from `kubectl berth install --controller-kubeconfig`", err)
 			}
+			if agentDir, err = findAgentDir(agentDir); err != nil {
+				return fmt.Errorf("--agent-dir: %w", err)
+			}
 			ctrl.Log.Info("starting berth-controller", "version", version.Version, "apiServer", cluster.Host)
-			return controller.Run(cmd.Context(), cluster, listen)
+			return controller.Run(cmd.Context(), cluster, listen, agentDir)
 		},
 	}
 	flags := cmd.Flags()
@@ -47,5 +52,17 @@ func command() *cobra.Command {
 	flags.StringVar(&listen.Enrolment, "listen", ":8443", "`address` on which hosts enrol, over TLS")
 	flags.StringVar(&listen.Health, "health-listen", ":8081", "`address` of /healthz and /readyz")
 	flags.StringVar(&listen.Metrics, "metrics-listen", "", "`address` of /metrics (default: none)")
+	flags.StringVar(&agentDir, "agent-dir", "", "`folder` with the agent that hosts upgrade to, as berth-linux-ARCH.tar.gz or berth (default: this program's)")
 	return cmd
+}
+
+func findAgentDir(given string) (string, error) {
+	if given == "" {
+		self, err := os.Executable()
+		return filepath.Dir(self), err
+	}
+	if _, err := os.ReadDir(given); err != nil {
+		return "", err
+	}
+	return filepath.Abs(given)
 }

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -40,9 +41,9 @@ type CA struct {
 	pair tls.Certificate
 	seal cipher.AEAD
 
-	mu       sync.Mutex
-	leaf     *tls.Certificate
-	leafHost string
+	mu        sync.Mutex
+	leaf      *tls.Certificate
+	leafHosts []string
 }
 
 // Generate makes a new authority, in the form of a Secret's data.
@@ -109,12 +110,12 @@ func (c *CA) Seal(message []byte) []byte { return c.seal.Seal(nil, nil, message,
 // Open reverses Seal.
 func (c *CA) Open(sealed []byte) ([]byte, error) { return c.seal.Open(nil, nil, sealed, nil) }
 
-// Serving returns a certificate for a host name or IP address, making a new one when the host changes or the last
+// Serving returns a certificate for host names and IP addresses, making a new one when they change or the last
 // has aged. The chain includes the CA, since a joining host knows only its hash.
-func (c *CA) Serving(host string, now time.Time) (*tls.Certificate, error) {
+func (c *CA) Serving(hosts []string, now time.Time) (*tls.Certificate, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.leaf != nil && c.leafHost == host && now.Sub(c.leaf.Leaf.NotBefore.Add(backdate)).Abs() < renewal {
+	if c.leaf != nil && slices.Equal(c.leafHosts, hosts) && now.Sub(c.leaf.Leaf.NotBefore.Add(backdate)).Abs() < renewal {
 		return c.leaf, nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -126,10 +127,12 @@ func (c *CA) Serving(host string, now time.Time) (*tls.Certificate, error) {
 		NotBefore: now.Add(-backdate), NotAfter: now.Add(leafLife),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	if ip := net.ParseIP(host); ip != nil {
-		template.IPAddresses = []net.IP{ip}
-	} else {
-		template.DNSNames = []string{strings.TrimSuffix(host, ".")}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, strings.TrimSuffix(host, "."))
+		}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, c.pair.Leaf, key.Public(), c.pair.PrivateKey)
 	if err != nil {
@@ -140,6 +143,6 @@ func (c *CA) Serving(host string, now time.Time) (*tls.Certificate, error) {
 		return nil, err
 	}
 	c.leaf = &tls.Certificate{Certificate: [][]byte{der, c.pair.Leaf.Raw}, PrivateKey: key, Leaf: leaf}
-	c.leafHost = host
+	c.leafHosts = slices.Clone(hosts)
 	return c.leaf, nil
 }

@@ -21,7 +21,7 @@ func TestServingCertificateIsAlwaysUsable(t *testing.T) {
 	for _, host := range []string{"berth.example", "Berth.Example.", "192.0.2.1", "2001:db8::1"} {
 		for days := 0; days < 400; days += 13 {
 			now := start.AddDate(0, 0, days)
-			cert, err := c.Serving(host, now)
+			cert, err := c.Serving([]string{"new.example", host}, now)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -30,7 +30,7 @@ func TestServingCertificateIsAlwaysUsable(t *testing.T) {
 					t.Fatalf("%s on day %d, with a clock off by %s: %v", host, days, skew, err)
 				}
 			}
-			if again, _ := c.Serving(host, now); again != cert {
+			if again, _ := c.Serving([]string{"new.example", host}, now); again != cert {
 				t.Fatal("a good certificate was replaced")
 			}
 		}

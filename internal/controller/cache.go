@@ -36,8 +36,10 @@ func trim(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Node:
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, fleet.AnnotationPrefix) })
-		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints}
+		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints, Unschedulable: o.Spec.Unschedulable}
 		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses, Conditions: []corev1.NodeCondition{fleet.Readiness(o)}}
+	case *corev1.ConfigMap:
+		o.BinaryData = nil
 	case *certv1.CertificateSigningRequest:
 		if len(o.Status.Conditions) > 0 {
 			o.Spec, o.Status.Certificate = certv1.CertificateSigningRequestSpec{}, nil

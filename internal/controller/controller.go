@@ -22,7 +22,12 @@ import (
 	"github.com/berth-project/berth/internal/controller/account"
 	"github.com/berth-project/berth/internal/controller/authority"
 	"github.com/berth-project/berth/internal/controller/certificates"
+	"github.com/berth-project/berth/internal/controller/deadlines"
+	"github.com/berth-project/berth/internal/controller/departure"
 	"github.com/berth-project/berth/internal/controller/enrolment"
+	"github.com/berth-project/berth/internal/controller/expiry"
+	"github.com/berth-project/berth/internal/controller/fanout"
+	"github.com/berth-project/berth/internal/controller/history"
 	"github.com/berth-project/berth/internal/controller/nodelabels"
 	"github.com/berth-project/berth/internal/controller/phase"
 	"github.com/berth-project/berth/internal/controller/tokensweep"
@@ -32,8 +37,9 @@ import (
 // Listen holds the addresses to serve on. An empty Metrics serves none.
 type Listen struct{ Enrolment, Health, Metrics string }
 
-// Run runs one replica until ctx ends. Every replica enrols hosts; the leader does the rest.
-func Run(ctx context.Context, cluster *rest.Config, listen Listen) error {
+// Run runs one replica until ctx ends. Every replica enrols hosts and serves the agent from agentDir; the leader does
+// the rest.
+func Run(ctx context.Context, cluster *rest.Config, listen Listen, agentDir string) error {
 	mgr, err := newManager(cluster, listen)
 	if err == nil {
 		err = fleet.Index(ctx, mgr.GetFieldIndexer())
@@ -48,9 +54,14 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen) error {
 		return err
 	}
 	if err := errors.Join(
-		enrolment.Add(mgr, listen.Enrolment, keeper.Current),
+		enrolment.Add(mgr, listen.Enrolment, agentDir, keeper.Current),
 		account.Add(mgr),
 		certificates.Add(mgr),
+		deadlines.Add(mgr),
+		departure.Add(mgr),
+		expiry.Add(mgr),
+		fanout.Add(ctx, mgr),
+		history.Add(mgr),
 		nodelabels.Add(mgr),
 		phase.Add(mgr),
 		tokensweep.Add(mgr),

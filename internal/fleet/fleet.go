@@ -1,5 +1,5 @@
-// Package fleet is what the controller's concerns share: how Machines, Nodes and accounts belong together, the
-// indexes that find one from another, and the way status is written.
+// Package fleet is what the controller's concerns share: how Machines, Nodes, accounts and operations belong together,
+// the indexes that find one from another, and the way status is written.
 package fleet
 
 import (
@@ -14,10 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -47,6 +49,7 @@ func Index(ctx context.Context, cache client.FieldIndexer) error {
 		cache.IndexField(ctx, &corev1.Node{}, byAddress, func(o client.Object) []string {
 			return Addresses(o.(*corev1.Node))
 		}),
+		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byOpenTarget, openTarget),
 	)
 }
 
@@ -69,6 +72,18 @@ func KeyHash(m *v1alpha3.Machine) string {
 		return ""
 	}
 	return m.Status.Identity.KeyHash
+}
+
+// MachineNamed returns a Machine, or nil if there is none.
+func MachineNamed(ctx context.Context, r client.Reader, name string, opts ...client.GetOption) (*v1alpha3.Machine, error) {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return nil, nil // The client would refuse even to ask for some of these.
+	}
+	var m v1alpha3.Machine
+	if err := r.Get(ctx, client.ObjectKey{Name: name}, &m, opts...); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &m, nil
 }
 
 // PinnedTo names the Machines to which a key is pinned.
@@ -111,8 +126,8 @@ func NodeOf(ctx context.Context, cache client.Reader, m *v1alpha3.Machine) (*cor
 	return &n, nil
 }
 
-// ReconcileWithNode runs r on the leader for each Machine, whenever it or its Node changes.
-func ReconcileWithNode(mgr ctrl.Manager, name string, r reconcile.ObjectReconciler[*v1alpha3.Machine]) error {
+// ReconcileWithNode runs r on the leader for each Machine, whenever it or its Node changes, or another source asks.
+func ReconcileWithNode(mgr ctrl.Manager, name string, r reconcile.ObjectReconciler[*v1alpha3.Machine], also ...source.Source) error {
 	owner := func(ctx context.Context, n client.Object) []reconcile.Request {
 		m, err := Owner(ctx, mgr.GetClient(), n.GetName())
 		if err != nil {
@@ -123,9 +138,12 @@ func ReconcileWithNode(mgr ctrl.Manager, name string, r reconcile.ObjectReconcil
 		}
 		return []reconcile.Request{{NamespacedName: client.ObjectKeyFromObject(m)}}
 	}
-	return ctrl.NewControllerManagedBy(mgr).Named(name).
-		For(&v1alpha3.Machine{}).Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(owner)).
-		Complete(reconcile.AsReconciler(mgr.GetClient(), r))
+	b := ctrl.NewControllerManagedBy(mgr).Named(name).
+		For(&v1alpha3.Machine{}).Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(owner))
+	for _, s := range also {
+		b = b.WatchesRawSource(s)
+	}
+	return b.Complete(reconcile.AsReconciler(mgr.GetClient(), r))
 }
 
 // Addresses returns a Node's IP addresses and host names, each as Canonical spells it.
@@ -190,20 +208,24 @@ func IsAccountOf(a *corev1.ServiceAccount, m *v1alpha3.Machine) bool {
 // ApplyStatus makes fields the whole of what one writer owns in a Machine's status, and updates m. It fails with a
 // conflict if the Machine has changed since m was read.
 func ApplyStatus(ctx context.Context, c client.Client, m *v1alpha3.Machine, writer string, fields v1alpha3.MachineStatus) error {
-	status, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&fields)
+	return applyStatus(ctx, c, m, "Machine", writer, &fields)
+}
+
+func applyStatus[Status any](ctx context.Context, c client.Client, o client.Object, kind, writer string, fields *Status) error {
+	status, err := runtime.DefaultUnstructuredConverter.ToUnstructured(fields)
 	if err != nil {
 		return err
 	}
 	u := &unstructured.Unstructured{Object: map[string]any{"status": status}}
-	u.SetGroupVersionKind(v1alpha3.GroupVersion.WithKind("Machine"))
-	u.SetName(m.Name)
-	u.SetResourceVersion(m.ResourceVersion)
+	u.SetGroupVersionKind(v1alpha3.GroupVersion.WithKind(kind))
+	u.SetName(o.GetName())
+	u.SetResourceVersion(o.GetResourceVersion())
 	// The admission policy keeps agents from using names with this prefix.
 	owner := client.FieldOwner("berth-controller-" + writer)
 	if err := c.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(u), owner, client.ForceOwnership); err != nil {
 		return err
 	}
-	return runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, m)
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, o)
 }
 
 // SystemObject names an object in Berth's own namespace.

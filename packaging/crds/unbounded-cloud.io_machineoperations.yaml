@@ -68,7 +68,7 @@ spec:
             properties:
               continueOnFailure:
                 description: 'With a selector: go on to the other Machines after one
-                  has failed.'
+                  has failed, until maxUnavailable of them have.'
                 type: boolean
               machineRef:
                 description: The name of the one Machine to act on. Set this or machineSelector.
@@ -128,8 +128,9 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: 'With a selector: how many of the Machines may be down
-                  at once, as a number or a percentage. The default is 1.'
+                description: |-
+                  With a selector: how many of the Machines may be down at once, as a number or a percentage (rounded down, but
+                  to no less than 1). The default is 1. Machines that have failed or are not Ready count too.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number from 1, or a percentage from 1% to 100%
@@ -158,7 +159,8 @@ spec:
               startDeadlineSeconds:
                 description: |-
                   The operation fails if nobody has started it this long after its creation. The default is an hour. With a
-                  selector, it counts for each Machine from when that Machine's turn comes.
+                  selector, it counts for each Machine from when that Machine's turn comes, and also bounds a wait for Machines
+                  that are down.
                 format: int32
                 minimum: 1
                 type: integer
@@ -711,6 +713,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - machineRef
                 x-kubernetes-list-type: map
+              turns:
+                description: |-
+                  With a selector: the controller's record of whose turn has come, as runs in the order of the Machines' names.
+                  40c1f2r7w means 40 complete, 1 failed, 2 running and 7 waiting; s stands for skipped.
+                type: string
             type: object
         required:
         - spec

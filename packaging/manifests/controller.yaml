@@ -14,11 +14,16 @@ rules:
     resources: [machines]
     verbs: [get, list, watch, create]
   - apiGroups: [unbounded-cloud.io]
-    resources: [machines/status]
+    resources: [machines/status, machineoperations/status]
     verbs: [patch]
+  # It creates the children of a selector, lifts its finalizer from them, and deletes operations whose TTL is up.
+  - apiGroups: [unbounded-cloud.io]
+    resources: [machineoperations]
+    verbs: [get, list, watch, create, patch, delete]
+  # It deletes the Node of a host that was reset.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [list, watch]
@@ -45,7 +50,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-co
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: berth-system}
 ---
-# The CA, join tokens, the pull secret, settings and leader election.
+# The CA, join tokens, the pull secret, settings, the snapshots of selectors and leader election.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

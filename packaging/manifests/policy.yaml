@@ -39,7 +39,9 @@ spec:
     - name: fields
       expression: "['agent', 'configuration', 'observedProvisioningFormat', 'conditions']"
     - name: conditions
-      expression: "['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'RepavePending']"
+      expression: >-
+        variables.operation ? ['Completed'] :
+        ['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'RepavePending']
     - name: othersBefore
       expression: variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
     - name: othersAfter
@@ -77,6 +79,11 @@ spec:
         dyn(oldObject).spec.operationKind in ['NodeReboot', 'HostSoftReboot', 'AgentUpgrade', 'AgentReset', 'NodeRepave'])
       reason: Forbidden
       message: an agent may write only the status of its own Machine's in-host operations
+    - expression: >-
+        !variables.operation || (size(variables.othersAfter) == size(variables.othersBefore) &&
+        variables.othersBefore.all(c, c in variables.othersAfter))
+      reason: Forbidden
+      message: an agent may change only the condition Completed of an operation
     - expression: "!variables.csr || dyn(object).spec.signerName == 'kubernetes.io/kube-apiserver-client-kubelet'"
       reason: Forbidden
       message: an agent may request only a kubelet's client certificate

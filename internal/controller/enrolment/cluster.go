@@ -19,6 +19,12 @@ import (
 	"github.com/berth-project/berth/internal/fleet"
 )
 
+// logins is what a replica last read from a pull secret.
+type logins struct {
+	secret      string
+	credentials []enroll.PullCredential
+}
+
 // describeCluster returns the part of a grant that is the same for all hosts.
 func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) (g enroll.Grant, err error) {
 	settings, err := fleet.Settings(ctx, s.live)
@@ -34,7 +40,10 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 	}
 	authentication := client.ObjectKey{Namespace: "kube-system", Name: "extension-apiserver-authentication"}
 	if g.ClientCA, err = s.entry(ctx, authentication, "client-ca-file"); err != nil {
-		return g, fmt.Errorf("find the cluster's client CA, which is the API server's --client-ca-file: %w", err)
+		if !renewal {
+			return g, fmt.Errorf("find the cluster's client CA, which is the API server's --client-ca-file: %w", err)
+		}
+		s.report.note("renewing without the client CA, so the host keeps the one that it has", "machine", a.name, "cause", err.Error())
 	}
 	if settings.PullSecret == "" {
 		return g, nil
@@ -44,6 +53,7 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 		g.PullCredentials, err = pullCredentials(secret.Data[corev1.DockerConfigJsonKey])
 	}
 	if err == nil {
+		s.logins.Store(&logins{settings.PullSecret, g.PullCredentials})
 		return g, nil
 	}
 	no := refuse(enroll.ReasonUnavailable, "the pull secret %s cannot be used (%v); make it with `kubectl -n %s create secret docker-registry %[1]s`",
@@ -52,7 +62,10 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 		return g, no
 	}
 	// A running host has its image, and must not lose its token over this.
-	s.report.note("renewing without pull credentials", "machine", a.name, "cause", no.Message)
+	if last := s.logins.Load(); last != nil && last.secret == settings.PullSecret {
+		g.PullCredentials = last.credentials
+	}
+	s.report.note("renewing with the logins last read, if any", "machine", a.name, "logins", len(g.PullCredentials), "cause", no.Message)
 	s.report.warn(a, "PullSecretUnusable", no.Message)
 	return g, nil
 }

@@ -12,6 +12,7 @@ import (
 	authnv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -102,6 +103,9 @@ func (s *server) issue(ctx context.Context, m *v1alpha3.Machine, bootstrap bool,
 	}
 	issued := time.Unix(claims.IssuedAt, 0).UTC()
 	if bootstrap {
+		if err := s.forgetReset(ctx, m); err != nil {
+			return err
+		}
 		status := v1alpha3.MachineStatus{Bootstrap: &v1alpha3.BootstrapStatus{
 			CredentialID: "JTI=" + claims.ID, NodeName: fleet.NodeName(m), IssuedAt: new(metav1.NewTime(issued)),
 		}}
@@ -112,6 +116,16 @@ func (s *server) issue(ctx context.Context, m *v1alpha3.Machine, bootstrap bool,
 	g.MachineUID, g.NodeName = string(m.UID), fleet.NodeName(m)
 	g.Token, g.IssuedAt, g.ExpiresAt = request.Status.Token, issued, request.Status.ExpirationTimestamp.UTC()
 	return nil
+}
+
+// forgetReset drops the last word of a host's former agent, which would otherwise have the new Node removed.
+func (s *server) forgetReset(ctx context.Context, m *v1alpha3.Machine) error {
+	if !fleet.WasReset(m) {
+		return nil
+	}
+	patch := client.MergeFromWithOptions(m.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	meta.RemoveStatusCondition(&m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
+	return s.client.Status().Patch(ctx, m, patch, client.FieldOwner("berth-controller-rejoin"))
 }
 
 // ensureAccount replaces an account that an earlier Machine or key left behind, which ends the tokens of that one.

@@ -23,6 +23,12 @@ const (
 	maxWorking   = 32
 	queueTimeout = 5 * time.Second
 	workTimeout  = 20 * time.Second
+
+	// A download of the agent may take an hour, which is 25 MB at 56 kbit/s, as long as it keeps moving.
+	downloadTimeout    = time.Hour
+	stallTimeout       = 2 * time.Minute
+	maxDownloads       = 1024
+	maxSourceDownloads = 256
 )
 
 // buckets limits a rate for each of any number of keys in fixed memory. Keys that hash alike share their allowance.

@@ -41,10 +41,11 @@ type server struct {
 	tokens   tokenStore
 	report   *reporter
 	wasReady atomic.Bool
+	logins   atomic.Pointer[logins]
 }
 
-// Add serves enrolment at an address, and ties the replica's readiness to it.
-func Add(mgr ctrl.Manager, address string, authority func() (*ca.CA, error)) error {
+// Add serves enrolment, and the agent in agentDir, at an address, and ties the replica's readiness to it.
+func Add(mgr ctrl.Manager, address, agentDir string, authority func() (*ca.CA, error)) error {
 	c, live := mgr.GetClient(), mgr.GetAPIReader()
 	s := &server{
 		client: c, live: live, ca: authority,
@@ -58,6 +59,7 @@ func Add(mgr ctrl.Manager, address string, authority func() (*ca.CA, error)) err
 	routes := http.NewServeMux()
 	routes.Handle("POST "+enroll.ChallengePath, route(s, s.challenge))
 	routes.Handle("POST "+enroll.GrantPath, route(s, s.grant))
+	routes.Handle("GET "+enroll.AgentPath+"{arch}", &agentFiles{server: s, dir: agentDir, downloads: downloads{bySource: map[string]int{}}})
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusNotFound, refuse(enroll.ReasonBadRequest, "this is berth-controller; give its URL, without a path, to `berth join`"))
 	})
@@ -112,7 +114,7 @@ func (s *server) certificate(ctx context.Context) (*tls.Certificate, error) {
 	if err != nil || endpoint.Hostname() == "" {
 		return nil, fmt.Errorf("the endpoint %q is not a URL; run `kubectl berth install --endpoint https://HOST:PORT`", settings.Endpoint)
 	}
-	return authority.Serving(endpoint.Hostname(), time.Now())
+	return authority.Serving(append([]string{endpoint.Hostname()}, settings.EarlierEndpointHosts...), time.Now())
 }
 
 // route gives a step of the protocol its limits, its encoding and its one exit for errors.

@@ -21,6 +21,7 @@ const (
 	reasonProvisioning    = "Provisioning"
 	reasonBootstrapFailed = "BootstrapFailed"
 	reasonJoining         = "Joining"
+	reasonReset           = "Reset"
 )
 
 // The reasons from then on. They are the only memory that the Node has been Ready.
@@ -30,9 +31,10 @@ const (
 	reasonHostSilent    = "HostSilent"
 	reasonNodeNotReady  = "NodeNotReady"
 	reasonNodeDeleted   = "NodeDeleted"
+	reasonRebooting     = "Rebooting"
 )
 
-var onceReady = []string{reasonNodeReady, reasonHostUnhealthy, reasonHostSilent, reasonNodeNotReady, reasonNodeDeleted}
+var onceReady = []string{reasonNodeReady, reasonHostUnhealthy, reasonHostSilent, reasonNodeNotReady, reasonNodeDeleted, reasonRebooting}
 
 type verdict struct {
 	phase           v1alpha3.MachinePhase
@@ -49,6 +51,8 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host can enrol: " + err.Error()}
 		}
 		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
+	case fleet.WasReset(m):
+		return verdict{v1alpha3.MachinePhasePending, reasonReset, afterReset(m, n)}
 	case agent == nil:
 		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, "the host has enrolled; waiting for its agent's first report"}
 	case agent.Status != metav1.ConditionTrue && agent.Reason == v1alpha3.ReasonRunning:
@@ -84,6 +88,39 @@ func judgeJoined(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	default:
 		return failed(reasonNodeNotReady, notReady(n))
 	}
+}
+
+// during puts a reboot that is under way in the place of its symptoms.
+func (v verdict) during(ops []v1alpha3.MachineOperation) verdict {
+	i := slices.IndexFunc(ops, func(op v1alpha3.MachineOperation) bool {
+		kind := op.Spec.OperationKind
+		return op.Status.Phase == v1alpha3.OperationPhaseInProgress &&
+			(kind == v1alpha3.OperationNodeReboot || kind == v1alpha3.OperationHostSoftReboot)
+	})
+	if i < 0 || v.phase == v1alpha3.MachinePhasePending {
+		return v
+	}
+	if slices.Contains(onceReady, v.reason) {
+		v.reason = reasonRebooting
+	}
+	v.phase = v1alpha3.MachinePhaseRebooting
+	v.message = fmt.Sprintf("%s is in progress; see `kubectl get machineoperation %s`", ops[i].Spec.OperationKind, ops[i].Name)
+	return v
+}
+
+func afterReset(m *v1alpha3.Machine, n *corev1.Node) string {
+	message := "the host was reset; to join again, run `berth join --name " + m.Name + "` on it with the controller's URL and CA hash, " +
+		"which needs no token with the same TPM"
+	if m.Status.Identity.KeyType != v1alpha3.KeyTypeTPM {
+		message = "the host was reset, and its key file is gone; to join again, delete this Machine and run `berth join` with a new token"
+	}
+	if n == nil {
+		return message
+	}
+	if restraints := fleet.Restraints(m, n); len(restraints) > 0 {
+		message += fmt.Sprintf(". Node %s is kept because it has %s; remove it with `kubectl delete node %[1]s`", n.Name, fleet.Some(restraints))
+	}
+	return message
 }
 
 // sickness is what the agent says is wrong on the host, or "".

@@ -11,16 +11,29 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
+// maxMessage bounds text that hosts and users supply, which could otherwise make the whole status too long to store.
+const maxMessage = 2000
+
 type reconciler struct{ client client.Client }
 
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
-	return fleet.ReconcileWithNode(mgr, "phase", reconciler{mgr.GetClient()})
+	operations := source.Kind(mgr.GetCache(), &v1alpha3.MachineOperation{}, handler.TypedEnqueueRequestsFromMapFunc(target))
+	return fleet.ReconcileWithNode(mgr, "phase", reconciler{mgr.GetClient()}, operations)
+}
+
+func target(_ context.Context, op *v1alpha3.MachineOperation) []ctrl.Request {
+	if op.Spec.MachineRef == "" {
+		return nil
+	}
+	return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: op.Spec.MachineRef}}}
 }
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
@@ -28,7 +41,11 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	status, changed, err := summarise(m, n)
+	ops, err := fleet.OpenOperations(ctx, r.client, m.Name)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	status, changed, err := summarise(m, n, ops...)
 	if err != nil || !changed {
 		return ctrl.Result{}, err
 	}
@@ -43,16 +60,16 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 }
 
 // summarise returns the fields that this package owns, and whether the Machine has them otherwise.
-func summarise(m *v1alpha3.Machine, n *corev1.Node) (status v1alpha3.MachineStatus, changed bool, err error) {
+func summarise(m *v1alpha3.Machine, n *corev1.Node, ops ...v1alpha3.MachineOperation) (status v1alpha3.MachineStatus, changed bool, err error) {
 	support, err := unsupported(m)
 	if err != nil {
 		return status, false, err
 	}
-	v := judge(m, n)
-	status = v1alpha3.MachineStatus{Phase: v.phase, Message: clip(v.message)}
+	v := judge(m, n).during(ops)
+	status = v1alpha3.MachineStatus{Phase: v.phase, Message: fleet.Clip(v.message, maxMessage)}
 	changed = status.Phase != m.Status.Phase || status.Message != m.Status.Message
 	for _, c := range append(v.conditions(m), support) {
-		c.Message, c.LastTransitionTime = clip(c.Message), metav1.Now()
+		c.Message, c.LastTransitionTime = fleet.Clip(c.Message, maxMessage), metav1.Now()
 		old := meta.FindStatusCondition(m.Status.Conditions, c.Type)
 		if old != nil && old.Status == c.Status {
 			c.LastTransitionTime = old.LastTransitionTime
@@ -61,15 +78,6 @@ func summarise(m *v1alpha3.Machine, n *corev1.Node) (status v1alpha3.MachineStat
 		status.Conditions = append(status.Conditions, c)
 	}
 	return status, changed, nil
-}
-
-// clip bounds text that hosts and users supply, which could otherwise make the whole status too long to store.
-func clip(s string) string {
-	const limit = 2000
-	if runes := []rune(s); len(runes) > limit {
-		return string(runes[:limit]) + "…"
-	}
-	return s
 }
 
 func condition(m *v1alpha3.Machine, kind string, holds bool, reason, message string) metav1.Condition {

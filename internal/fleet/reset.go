@@ -1,0 +1,41 @@
+package fleet
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+)
+
+// WasReset reports whether a Machine's agent has said that it left its host. Enrolment takes that word back before a
+// new kubelet can get a certificate, so it is never about a Node that registered later.
+func WasReset(m *v1alpha3.Machine) bool {
+	c := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
+	return c != nil && c.Status == metav1.ConditionFalse && c.Reason == v1alpha3.ReasonReset
+}
+
+// derivedTaints are those that Kubernetes works out from a Node's state, and would put on a new Node too.
+var derivedTaints = []string{
+	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable,
+	corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure,
+}
+
+// Restraints names what a host would be rid of if its Node were deleted. Any cordon counts, since a kubelet can forge
+// the note that Berth set it. A taint from the Machine counts once the spec has been edited: it may have been added
+// to fence off a host that is no longer trusted to register with it.
+func Restraints(m *v1alpha3.Machine, n *corev1.Node) (restraints []string) {
+	if n.Spec.Unschedulable {
+		restraints = append(restraints, "a cordon")
+	}
+	own := WantedOnNode(m).Taints
+	for _, t := range n.Spec.Taints {
+		registered := m.Generation == 1 && slices.ContainsFunc(own, func(o corev1.Taint) bool { return o.ToString() == t.ToString() })
+		if !registered && !slices.Contains(derivedTaints, t.Key) {
+			restraints = append(restraints, "the taint "+t.ToString())
+		}
+	}
+	return restraints
+}
