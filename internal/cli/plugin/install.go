@@ -3,17 +3,20 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/url"
 	"time"
 
 	"github.com/spf13/cobra"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
@@ -150,6 +153,11 @@ func (in installer) apply(ctx context.Context, c *cluster, config clusterconfig.
 
 // apply takes over fields that others have edited, as an upgrade must.
 func (c *cluster) apply(ctx context.Context, o *unstructured.Unstructured) error {
+	if o.GroupVersionKind().Group == admissionv1.GroupName {
+		if err := c.replaceSpec(ctx, o); err != nil && !apierrors.IsNotFound(err) {
+			return fmt.Errorf("restore %s: %w", describe(o), err)
+		}
+	}
 	live, err := c.resource(o).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
 	if err != nil {
 		return fmt.Errorf("apply %s: %w", describe(o), err)
@@ -158,6 +166,18 @@ func (c *cluster) apply(ctx context.Context, o *unstructured.Unstructured) error
 		return fmt.Errorf("%s is still being deleted; `kubectl berth uninstall` waits for that", describe(o))
 	}
 	return nil
+}
+
+// replaceSpec undoes additions to an admission policy or binding, any of which could disarm it. An apply would keep
+// them, and would merge validationActions [Warn] into [Warn, Deny], which is invalid.
+func (c *cluster) replaceSpec(ctx context.Context, o *unstructured.Unstructured) error {
+	spec, err := json.Marshal(o.Object["spec"])
+	if err != nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `[{"op": "replace", "path": "/spec", "value": %s}]`, spec)
+	_, err = c.resource(o).Patch(ctx, o.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	return err
 }
 
 func (c *cluster) established(ctx context.Context, o *unstructured.Unstructured) error {

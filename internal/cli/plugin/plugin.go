@@ -5,14 +5,12 @@ package plugin
 import (
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
-	"github.com/berth-project/berth/internal/cli/output"
-	"github.com/berth-project/berth/internal/version"
+	"github.com/berth-project/berth/internal/cli/versioncmd"
 )
 
 // Command returns the root command. It leaves printing an error to its caller.
@@ -30,7 +28,10 @@ func Command() *cobra.Command {
 	})
 	kube := genericclioptions.NewConfigFlags(true)
 	kube.AddFlags(root.PersistentFlags())
-	root.AddCommand(installCommand(kube), manifestsCommand(), uninstallCommand(kube), tokenCommand(kube), versionCommand())
+	root.AddCommand(
+		installCommand(kube), manifestsCommand(), uninstallCommand(kube), tokenCommand(kube), versioncmd.Command(),
+		nodeRebootCommand(kube), hostRebootCommand(kube), agentUpgradeCommand(kube), resetCommand(kube), removeCommand(kube),
+	)
 	return root
 }
 
@@ -42,17 +43,6 @@ func group(cmd *cobra.Command) *cobra.Command {
 			return fmt.Errorf("unknown command %q\nSee `%s --help`", args[0], cmd.CommandPath())
 		}
 		return cmd.Help()
-	}
-	return cmd
-}
-
-func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print the version of this plugin", Args: cobra.NoArgs}
-	format := output.Flag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return output.Print(cmd.OutOrStdout(), *format, version.Get(), func(w io.Writer, v version.Info) {
-			fmt.Fprintln(w, "kubectl berth", v)
-		})
 	}
 	return cmd
 }

@@ -1,0 +1,78 @@
+package plugin
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/term"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/operation"
+)
+
+var effects = map[v1alpha3.OperationKind]string{
+	v1alpha3.OperationNodeReboot:     "This restarts the node of %s.",
+	v1alpha3.OperationHostSoftReboot: "This reboots the host of %s.",
+	v1alpha3.OperationHostHardReboot: "This cuts and restores the power of %s.",
+	v1alpha3.OperationAgentReset:     "This resets %s: the node and the agent are taken off the host, and the Node is deleted.",
+}
+
+func (o *order) destructive() bool {
+	return o.kind == v1alpha3.OperationAgentReset || o.hard || o.parameters.Force ||
+		(o.op.Spec.MachineSelector != nil && operation.Disrupts(o.kind))
+}
+
+// consequences says what a destructive operation does to the Machines, their pods and their data.
+func (o *order) consequences(machines []v1alpha3.Machine) []string {
+	spec, p := o.op.Spec, o.parameters
+	lines := []string{fmt.Sprintf(effects[spec.OperationKind], nameMachines(machines))}
+	if spec.MachineSelector != nil {
+		failure := "stops at the first failure"
+		if spec.ContinueOnFailure {
+			failure = "goes on after a failure"
+		}
+		lines = append(lines, fmt.Sprintf("It takes down at most %s at a time, and %s.", o.maxUnavailable, failure))
+	}
+	switch {
+	case o.hard:
+		return append(lines, "Pods get no warning, and data that is not yet on disk is lost.")
+	case p.Force:
+		lines = append(lines, fmt.Sprintf("Pods are evicted, and lose their emptyDir data. Those left after %s are deleted, "+
+			"whatever their PodDisruptionBudgets say.", p.DrainTimeout))
+	case p.Drain:
+		lines = append(lines, "Pods are evicted first, within their PodDisruptionBudgets, and lose their emptyDir data.")
+	default:
+		lines = append(lines, "Pods are stopped without a drain, whatever their PodDisruptionBudgets say.")
+	}
+	if p.Purge {
+		return append(lines, "Workload data that the node kept on the host is DELETED for good. Mounted volumes and host folders are left alone.")
+	}
+	return append(lines, "Workload data stays on the host.")
+}
+
+// confirm says what is about to happen to the Machines, and returns nil if that is wanted.
+func (o *order) confirm(c *cluster, machines []v1alpha3.Machine, consequences []string) error {
+	say(o.cmd, "%s", strings.Join(consequences, "\n"))
+	if o.yes {
+		return nil
+	}
+	// With standard error in a file, nobody would see the question.
+	if !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stderr.Fd())) {
+		return errors.New("nothing was done, since there is no terminal to ask on; add --yes to go ahead")
+	}
+	fmt.Fprintf(o.cmd.ErrOrStderr(), "Go ahead in the cluster at %s? [y/N] ", c.config.Host)
+	answer, err := bufio.NewReader(os.Stdin).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || (answer != "y" && answer != "yes") {
+		return errors.New("nothing was done")
+	}
+	// The question may have stood for hours, and the answer holds only for the Machines that it was about.
+	now, err := o.match(c)
+	if err == nil && !slices.EqualFunc(machines, now, func(a, b v1alpha3.Machine) bool { return a.UID == b.UID && hasHost(&a) == hasHost(&b) }) {
+		err = errors.New("nothing was done, since the Machines changed before you answered; run the command again")
+	}
+	return err
+}
