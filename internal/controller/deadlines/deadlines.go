@@ -40,7 +40,7 @@ func (r reconciler) operationsOf(ctx context.Context, m client.Object) (requests
 }
 
 func (r reconciler) Reconcile(ctx context.Context, op *v1alpha3.MachineOperation) (ctrl.Result, error) {
-	if op.Spec.MachineRef == "" || op.Status.IsTerminal() || op.DeletionTimestamp != nil {
+	if op.Spec.MachineRef == "" || op.Status.IsTerminal() {
 		return ctrl.Result{}, nil
 	}
 	now := time.Now()

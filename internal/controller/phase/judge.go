@@ -109,11 +109,12 @@ func (v verdict) during(ops []v1alpha3.MachineOperation) verdict {
 }
 
 func afterReset(m *v1alpha3.Machine, n *corev1.Node) string {
-	message := "the host was reset; to join again, run `berth join --name " + m.Name + "` on it with the controller's URL and CA hash, " +
-		"which needs no token with the same TPM"
+	key := "TPM"
 	if m.Status.Identity.KeyType != v1alpha3.KeyTypeTPM {
-		message = "the host was reset, and its key file is gone; to join again, delete this Machine and run `berth join` with a new token"
+		key = "key file; if that was purged, delete this Machine and use a new token"
 	}
+	message := "the host was reset; to join again, run `berth join --name " + m.Name + "` on it with the controller's URL and CA hash, " +
+		"which needs no token with the same " + key
 	if n == nil {
 		return message
 	}
