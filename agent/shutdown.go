@@ -113,7 +113,7 @@ func runBounded(ctx context.Context, limit time.Duration, do func(context.Contex
 }
 
 func (s *shutdown) stopKubelet(ctx context.Context) error {
-	return s.machine.StopUnits(ctx, node.KubeletUnit)
+	return s.machine.StopUnit(ctx, node.KubeletUnit)
 }
 
 func (s *shutdown) killKubelet(ctx context.Context) error {

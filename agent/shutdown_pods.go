@@ -86,7 +86,8 @@ func (g podGroup) split() (workloads, ofNode podGroup) {
 func (g podGroup) stopContainers(limit time.Duration) func(context.Context) error {
 	return func(ctx context.Context) error {
 		if g.unlisted {
-			return g.stopScopes(ctx, "*", min(limit, cri.DefaultGrace))
+			tasks, err := cri.Tasks(g.machine.Path("/"))
+			return errors.Join(err, atOnce(tasks, func(t cri.Task) error { return g.stopTask(ctx, t, min(limit, cri.DefaultGrace)) }))
 		}
 		return atOnce(g.containers, func(c cri.Container) error {
 			if c.Grace > limit {
@@ -107,16 +108,19 @@ func (g podGroup) stopContainer(ctx context.Context, id string, grace time.Durat
 	err := g.runtime.StopContainer(ctx, id, grace)
 	if left := grace - time.Since(began); err != nil && left > 0 {
 		// containerd has failed, which must not cost the container the rest of its time.
-		return errors.Join(err, g.stopScopes(ctx, id, left))
+		if task, readErr := cri.ReadTask(g.machine.Path("/"), id); readErr == nil {
+			return errors.Join(err, g.stopTask(ctx, task, left))
+		}
 	}
 	return err
 }
 
-// stopScopes does without containerd: the machine's systemd sends SIGTERM to every process of the containers.
-func (g podGroup) stopScopes(ctx context.Context, id string, grace time.Duration) error {
-	err := runBounded(ctx, grace, func(ctx context.Context) error { return g.machine.StopUnits(ctx, containerScope(id)) })
-	if err != nil {
-		return errors.Join(err, g.machine.KillUnits(ctx, containerScope(id)))
+// stopTask does without containerd. Stopping the scope instead would also signal all that the container starts in
+// order to end cleanly.
+func (g podGroup) stopTask(ctx context.Context, t cri.Task, grace time.Duration) error {
+	scope := containerScope(t.ID)
+	if err := runBounded(ctx, grace, func(ctx context.Context) error { return g.machine.Terminate(ctx, scope, t.PID) }); err != nil {
+		return fmt.Errorf("%s: %w", scope, errors.Join(err, g.machine.KillUnits(ctx, scope)))
 	}
 	return nil
 }

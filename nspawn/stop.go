@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // powerOffSignal is SIGRTMIN+4, at which systemd starts poweroff.target.
 const powerOffSignal = syscall.Signal(38)
 
-// StopUnits stops the machine's units that match a pattern, and waits for them. The stop goes on if ctx ends first.
-func (m *Machine) StopUnits(ctx context.Context, pattern string) error {
-	_, err := m.systemctl(ctx, "stop", pattern)
+// StopUnit stops one of the machine's units, and waits for it. The stop goes on if ctx ends first.
+func (m *Machine) StopUnit(ctx context.Context, unit string) error {
+	_, err := m.systemctl(ctx, "stop", unit)
 	return err
 }
 
@@ -47,17 +52,40 @@ func (m *Machine) end(ctx context.Context, signal syscall.Signal) error {
 	if !m.Alive() {
 		return nil
 	}
-	for err = process.Signal(signal); err == nil; err = process.Signal(syscall.Signal(0)) {
+	return signalAndWait(ctx, signal, func(s syscall.Signal) error { return process.Signal(s) })
+}
+
+// Terminate sends SIGTERM to a process, by its number in the machine, and waits until it is gone. A process outside
+// the unit has only inherited the number, and is left alone.
+func (m *Machine) Terminate(ctx context.Context, unit string, pid int) error {
+	// An open folder of /proc is a handle on the process, in whichever PID namespace.
+	dir, err := os.Open(m.Path("/proc/" + strconv.Itoa(pid)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if groups, _ := os.ReadFile(dir.Name() + "/cgroup"); !strings.Contains(string(groups), "/"+unit) {
+		return nil
+	}
+	return signalAndWait(ctx, syscall.SIGTERM, func(s syscall.Signal) error { return unix.PidfdSendSignal(int(dir.Fd()), s, nil, 0) })
+}
+
+func signalAndWait(ctx context.Context, signal syscall.Signal, send func(syscall.Signal) error) error {
+	err := send(signal)
+	for ; err == nil; err = send(0) {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
-	if errors.Is(err, os.ErrProcessDone) {
+	if errors.Is(err, os.ErrProcessDone) || errors.Is(err, unix.ESRCH) {
 		return nil
 	}
-	return fmt.Errorf("signalling the machine's systemd: %w", err)
+	return fmt.Errorf("sending signal %d: %w", signal, err)
 }
 
 // RunSelf runs this program in the machine, with its log going where ours does. The copy that the machine was booted

@@ -1,6 +1,7 @@
-// Package cri makes the four calls of the Container Runtime Interface that stopping a node takes.
+// Package cri makes the four calls of the Container Runtime Interface that stopping a node takes, and reads
+// containerd's bundles for when it does not answer.
 //
-// It speaks gRPC itself, because grpc-go and k8s.io/cri-api would add megabytes to a program that every host
+// It speaks gRPC itself, because grpc-go and k8s.io/cri-api would add 4 MB to a program that every host
 // downloads. The field numbers are those of runtime.v1, where they never change.
 package cri
 
