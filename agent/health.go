@@ -45,6 +45,10 @@ func (m *machine) checkHealth(ctx context.Context) {
 	if m.silentSince.IsZero() {
 		m.silentSince = time.Now()
 	}
+	if stopping(ctx) {
+		m.problem, m.silentSince = nil, time.Now()
+		return
+	}
 	if p := m.diagnose(ctx); p != nil {
 		m.problem = p
 	} else if m.problem == nil && time.Since(m.silentSince) > startTimeout {

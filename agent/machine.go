@@ -104,7 +104,7 @@ func (m *machine) keepRunning(ctx context.Context) error {
 	}
 	for _, unit := range m.committed.Spec.Units() {
 		mark := filepath.Join(hostpath.MachineRuntime, unit+staleSuffix)
-		if _, err := os.Stat(mark); err != nil {
+		if _, err := os.Stat(mark); err != nil || stopping(ctx) {
 			continue
 		}
 		slog.Info("restarting a unit, because the node's address or the API server's has changed", "unit", unit)
@@ -116,6 +116,12 @@ func (m *machine) keepRunning(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// stopping reports whether someone is stopping the machine. Its services are then meant to be silent.
+func stopping(ctx context.Context) bool {
+	state, err := machineUnit.State(ctx)
+	return err == nil && state.Active == "deactivating"
 }
 
 // find reports whether the machine is running. It asks systemd only if the boot that it knew has ended.

@@ -94,7 +94,7 @@ func (v view) observation() controllerlink.Observation {
 		upkeep = nil // That has its own condition, and does not harm the node.
 	}
 	if fault := cmp.Or(v.disk, v.machine, upkeep, v.config); v.starting {
-		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionUnknown, reasonStarting, "the machine is starting")
+		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionUnknown, reasonStarting, "the machine is starting or stopping")
 	} else {
 		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionTrue, "Healthy", "the machine's services answer")
 	}
@@ -137,7 +137,7 @@ func (v view) problems() []status.Problem {
 func (v view) nodeProblem() *status.Problem {
 	switch {
 	case v.starting:
-		return newProblem(reasonStarting, mayPass, "the machine is starting")
+		return newProblem(reasonStarting, mayPass, "the machine is starting or stopping")
 	case v.node == nil:
 		return newProblem(reasonNotRegistered, mayPass, "the kubelet has not reported to the cluster since the machine started")
 	}

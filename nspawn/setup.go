@@ -15,8 +15,8 @@ import (
 
 // Setup runs inside the machine before containerd, and does what nspawn has no option for.
 func Setup() error {
-	if manager, _ := os.ReadFile("/run/host/container-manager"); string(manager) != "systemd-nspawn\n" {
-		return errors.New("this command runs only inside the machine")
+	if err := insideMachine(); err != nil {
+		return err
 	}
 	// Volume drivers and some CNIs ask for mounts that propagate both ways.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
