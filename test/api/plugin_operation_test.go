@@ -1,0 +1,205 @@
+package api_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/jointoken"
+	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/test/lab"
+)
+
+func wantOperations(t *testing.T, w worker, want int) {
+	t.Helper()
+	if got := strings.Fields(w.c.Kubectl(t, "get", "mop", "-o", "name", "--field-selector=spec.machineRef="+w.name)); len(got) != want {
+		t.Errorf("want %d operations for %s, got %v", want, w.name, got)
+	}
+}
+
+func TestPluginOrdersAreCheckedOffline(t *testing.T) {
+	c, old := lab.API(t), startOldCluster(t)
+	for line, says := range map[string]string{
+		"reset":                                        "either one MACHINE",
+		"reset a -l b":                                 "either one MACHINE",
+		"reset a,b":                                    "cannot be the name",
+		"reset --selector=":                            "must not be empty",
+		"reset -l a>1":                                 "cannot compare",
+		"reset -l a --max-unavailable=101%":            "--max-unavailable: must be",
+		"reset a --continue-on-failure":                "without --selector",
+		"reset a --drain-timeout=25h":                  "--drain-timeout must be",
+		"reset a --ttl=-1s":                            "--ttl:",
+		"reset a --start-deadline=0":                   "--start-deadline:",
+		"node-reboot a --force":                        "without --drain",
+		"host-reboot a --hard --drain":                 "does not go with --hard",
+		"agent-upgrade a --download-url=http://a.test": "--sha256 is required",
+		"agent-upgrade a --sha256=":                    "--sha256 must be",
+		"remove a --no-wait":                           "has to wait",
+		"remove a --skip-reset --purge":                "--purge: has no effect",
+	} {
+		pluginSays(t, c, append(strings.Fields(line), old.kubeconfigFlag), 1, says)
+	}
+	for line, spec := range map[string]string{
+		"host-reboot a --hard --ttl=never":           `{operationKind: HostHardReboot, machineRef: a}`,
+		"agent-upgrade a --start-deadline=5m -ojson": `{operationKind: AgentUpgrade, machineRef: a, startDeadlineSeconds: 300, ttlSecondsAfterFinished: 604800}`,
+		"remove -l a=1,b!=2 --purge --drain=false --ttl=0 --max-unavailable=10% --continue-on-failure -oyaml": `{operationKind: AgentReset,
+			machineSelector: {matchLabels: {a: "1"}, matchExpressions: [{key: b, operator: NotIn, values: ["2"]}]},
+			parameters: {purge: "true", drain: "false"}, ttlSecondsAfterFinished: 0, maxUnavailable: 10%, continueOnFailure: true}`,
+	} {
+		manifest := pluginSays(t, c, append(strings.Fields(line), "--dry-run", old.kubeconfigFlag), 0).Stdout
+		var got, want v1alpha3.MachineOperation
+		succeed(t, yaml.UnmarshalStrict([]byte(c.Kubectl(t, "apply", "--dry-run=server", "-o", "yaml", "-f", fileHolding(t, manifest))), &got))
+		succeed(t, yaml.UnmarshalStrict([]byte(spec), &want.Spec))
+		if diff := cmp.Diff(want.Spec, got.Spec); diff != "" || strings.Contains(manifest, "status") || strings.Contains(manifest, "null") {
+			t.Errorf("%s printed\n%s\n%s", line, manifest, diff)
+		}
+	}
+	if n := old.requests.Load(); n > 0 {
+		t.Errorf("the cluster got %d requests", n)
+	}
+}
+
+func TestPluginFollowsAnOperation(t *testing.T) {
+	c := lab.API(t)
+	w := newWorker(t, c, "followed", jointoken.Spec{})
+	pluginSays(t, c, []string{"node-reboot", "nobody"}, 1, "there is no Machine nobody")
+	pluginSays(t, c, []string{"node-reboot", "-l", "no=body"}, 1, "no Machine matches")
+
+	p := startPlugin(t, c, false, "node-reboot", w.name, "--ttl=0", "-o", "json")
+	op := p.follows()
+	w.reports(t, op, opInProgress, "stopping\x1b\npods")
+	p.shows("\nstopping pods\n")
+	w.reports(t, op, opComplete, "the node is Ready")
+	p.ends(0, `"phase": "Complete"`)
+
+	p = startPlugin(t, c, false, "agent-upgrade", w.name)
+	w.reports(t, p.follows(), opFailed, "the new agent crashed")
+	p.ends(1, "failed (Failed): the new agent crashed")
+
+	p = startPlugin(t, c, false, "host-reboot", w.name)
+	succeed(t, c.Client.Delete(t.Context(), p.follows()))
+	p.ends(1, "was cancelled")
+
+	pluginSays(t, c, []string{"host-reboot", w.name, "--hard", "--yes"}, 1, "no driver")
+	pluginSays(t, c, []string{"node-reboot", w.name, "--timeout=200ms"}, 1, "--timeout", "goes on", "kubectl delete machineoperation/")
+	c.Kubectl(t, "delete", strings.TrimSpace(pluginSays(t, c, []string{"node-reboot", w.name, "--no-wait"}, 0).Stdout))
+}
+
+func TestPluginAsksBeforeDestructiveWork(t *testing.T) {
+	c := lab.API(t)
+	group := newPool(t, c, 1)
+	w, selector := group.workers[0], "-lpool="+group.label["pool"]
+	for _, args := range [][]string{
+		{"reset", w.name}, {"remove", w.name}, {"remove", w.name, "--skip-reset"}, {"host-reboot", w.name, "--hard"},
+		{"host-reboot", w.name, "--force"}, {"node-reboot", selector},
+	} {
+		pluginSays(t, c, args, 1, "Machine "+w.name, "data", "add --yes")
+	}
+	asked := func(args ...string) *pluginRun {
+		p := startPlugin(t, c, true, args...)
+		p.shows("[y/N]")
+		return p
+	}
+	for _, answer := range []string{"\n", "no\n", "\x04"} {
+		p := asked("reset", w.name, "--purge")
+		p.types(answer)
+		p.ends(1, "DELETED for good", "nothing was done")
+	}
+	p := asked("reset", selector)
+	newWorker(t, c, "latecomer", jointoken.Spec{Labels: group.label})
+	p.types("y\n")
+	p.ends(1, "the Machines changed")
+	wantOperations(t, w, 0)
+
+	p = asked("reset", w.name)
+	p.types("Yes\n")
+	w.reports(t, p.follows(), opInProgress, "draining")
+	p.shows("\r[", "s] draining")
+	p.types("\x03")
+	p.ends(1, "Workload data stays", "To cancel it")
+	wantOperations(t, w, 1)
+}
+
+func TestPluginRemoveResumes(t *testing.T) {
+	c := lab.API(t)
+	w := newWorker(t, c, "leaving", jointoken.Spec{})
+	pluginSays(t, c, []string{"remove", w.name, "--yes", "--timeout=200ms"}, 1, "no Machine was deleted")
+	pluginSays(t, c, []string{"remove", w.name, "--yes", "--purge"}, 1, "other parameters")
+	p := startPlugin(t, c, false, "remove", w.name, "--yes")
+	op := p.follows()
+	wantOperations(t, w, 1)
+	w.carriesOutReset(t, op)
+	p.ends(0, "the data is kept", "Deleted machine/"+w.name)
+	succeed(t, isGone(t, c, machineNamed(w.name)))
+	succeed(t, isGone(t, c, nodeNamed(w.name)))
+}
+
+func TestPluginRemoveKeepsWhatWasNotReset(t *testing.T) {
+	c := lab.API(t)
+	group := newPool(t, c, 2)
+	good, bad, spare, label := group.workers[0], group.workers[1], freshName("z-spare"), "pool="+group.label["pool"]
+	declareMachine(t, c, spare, "{}")
+	c.Kubectl(t, "label", "machine", spare, label)
+
+	p := startPlugin(t, c, false, "remove", "-l", label, "--max-unavailable=2", "--yes")
+	parent := p.follows()
+	group.await(t, parent, "rrs")
+	p.shows("0/3 complete, 2 running")
+	good.carriesOutReset(t, group.children(t, parent)[good.name])
+	group.ends(t, parent, 1, opFailed)
+	p.ends(1, bad.name+" failed: the agent's last word", good.name+": the data is kept", "kept Machine "+bad.name)
+	succeed(t, isGone(t, c, machineNamed(good.name)))
+	succeed(t, isGone(t, c, machineNamed(spare)))
+	bad.hasNode(t)
+
+	pluginSays(t, c, []string{"remove", "-l", label, "--skip-reset", "--yes"}, 0, "Deleted node/"+bad.name, "Deleted machine/"+bad.name)
+	succeed(t, isGone(t, c, machineNamed(bad.name)))
+	succeed(t, isGone(t, c, nodeNamed(bad.name)))
+}
+
+func TestPluginWithoutAController(t *testing.T) {
+	c := lab.NewControlPlane(t)
+	c.Install(t)
+
+	t.Run("install repairs a binding", func(t *testing.T) {
+		const binding = "validatingadmissionpolicybinding/berth-agent"
+		spec := func() string { return c.Kubectl(t, "get", binding, "-o", "jsonpath={.spec}") }
+		want := spec()
+		c.Kubectl(t, "patch", binding, "--type=merge", "-p", `{"spec": {"validationActions": ["Warn"], "matchResources": {"objectSelector": {"matchLabels": {"a": "b"}}}}}`)
+		c.Install(t)
+		if got := spec(); got != want {
+			t.Errorf("want %s, got %s", want, got)
+		}
+	})
+
+	t.Run("remove deletes only the Machine's own Node", func(t *testing.T) {
+		for name, mark := range map[string]string{"own": "sha256:aa", "foreign": ""} {
+			declareMachine(t, c, name, "{}")
+			succeed(t, applyStatus(t, c.Client, "test", name, `{identity: {keyHash: "sha256:aa"}, bootstrap: {nodeName: `+name+`-node}, conditions: [`+
+				conditionYAML("AgentBootstrapped", "False", v1alpha3.ReasonReset, "")+"]}"))
+			n := nodeNamed(name + "-node")
+			n.Annotations = map[string]string{"berth.unbounded-cloud.io/key-hash": mark}
+			register(t, c, c.Client, n)
+			pluginSays(t, c, []string{"remove", name, "--yes"}, 0, "no host to reset", "Deleted machine/"+name)
+		}
+		if got := c.Kubectl(t, "get", "nodes,machines,mop", "-o", "name"); strings.TrimSpace(got) != "node/foreign-node" {
+			t.Errorf("want only the foreign Node left, got %s", got)
+		}
+	})
+
+	t.Run("the wait outlasts an outage", func(t *testing.T) {
+		declareMachine(t, c, "patient", "{}")
+		p := startPlugin(t, c, false, "node-reboot", "patient")
+		op := p.follows()
+		p.shows("Waiting for the host")
+		c.StopAPIServer(t)
+		p.shows("trying again")
+		c.StartAPIServer(t)
+		op.Status = operation.Progress{Phase: opComplete, Reason: "Succeeded", Message: "back again", Ended: op.CreationTimestamp.Time}.Status(op)
+		lab.Await(t, "the status to be written", func() error { return c.Client.Status().Update(t.Context(), op) })
+		p.ends(0, "is complete: back again")
+	})
+}
