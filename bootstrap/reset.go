@@ -46,9 +46,9 @@ const cniConfigDir = "/etc/cni/net.d"
 // The mark is a symbolic link to one of these words, because a full disk still has room for that.
 const markKeep, markPurge = "keep-data", "purge"
 
-// OwnsState reports whether a folder exists and is Berth's. Names such as data and bin prove nothing.
+// OwnsState reports whether a state folder is Berth's. Names such as data and bin prove nothing.
 func OwnsState(state hostpath.State) bool {
-	return exists(state.Stamp()) || (state == hostpath.DefaultState && exists(string(state)))
+	return exists(state.Stamp()) || state == AgentState() || (state == hostpath.DefaultState && exists(string(state)))
 }
 
 var stateDirArgument = regexp.MustCompile(`(?m)^ExecStart=.* --state-dir (/\S+)`)
@@ -71,6 +71,12 @@ func exists(path string) bool {
 func BeginReset(state hostpath.State, purge bool) error {
 	if !OwnsState(state) {
 		return nil
+	}
+	// Someone may have deleted the folder from under the agent.
+	if state != hostpath.DefaultState || !exists(string(state)) {
+		if err := durable.WriteFile(state.Stamp(), nil, 0o644); err != nil {
+			return err
+		}
 	}
 	word := markKeep
 	if purge {
@@ -157,6 +163,9 @@ func programs(state hostpath.State) (paths []string) {
 // FinishReset takes a marked host to the end of its reset: it stops the machine, undoes the host and removes the
 // agent. It is safe to repeat. The daemon may call it too, and must exit afterwards; systemd does not start it again.
 func FinishReset(ctx context.Context, state hostpath.State) (r ResetResult, err error) {
+	if other := AgentState(); other != "" && filepath.Clean(string(other)) != filepath.Clean(string(state)) {
+		return r, fmt.Errorf("this host's agent keeps its state in %s, not in %s", other, state)
+	}
 	if !OwnsState(state) {
 		return r, forgetAgent(ctx, &r)
 	}
@@ -232,9 +241,6 @@ func (r *ResetResult) nameStrangers(state hostpath.State) {
 // forgetAgent clears what a reboot would, and names the files that the owner wrote for Berth.
 func forgetAgent(ctx context.Context, r *ResetResult) error {
 	const agent, machine = hostpath.AgentUnit, hostpath.MachineUnit
-	if exists(enablingLink(agent)) {
-		return fmt.Errorf("%s is still enabled, with another state folder; see `systemctl cat %[1]s`, and give that folder with --state-dir", agent)
-	}
 	for _, dir := range []string{hostpath.ConfigDir, hostpath.UnitDir + "/" + agent + ".d", hostpath.UnitDir + "/" + machine + ".d"} {
 		if exists(dir) {
 			r.Left = append(r.Left, dir+" holds files that Berth did not write.")

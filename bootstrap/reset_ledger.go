@@ -22,9 +22,10 @@ func undoLedger(ctx context.Context, state hostpath.State, agent bool) (left []s
 	if err != nil {
 		left = append(left, fmt.Sprintf("Kernel settings stay as they are until the host reboots, because the ledger cannot be read: %v.", err))
 	}
-	if len(entries) == 0 {
-		entries = usualEntries(state)
-	}
+	lost := slices.DeleteFunc(usualEntries(state), func(usual ledger.Entry) bool {
+		return slices.ContainsFunc(entries, func(e ledger.Entry) bool { return e.Name == usual.Name })
+	})
+	entries = append(entries, lost...)
 	ofAgent := []string{filepath.Join(hostpath.UnitDir, hostpath.AgentUnit), enablingLink(hostpath.AgentUnit), commandLink, otherCommandLink}
 	router, forwarding := otherRouter(), false
 	for _, e := range slices.Backward(entries) {
@@ -54,7 +55,7 @@ func undoLedger(ctx context.Context, state hostpath.State, agent bool) (left []s
 	return left, nil
 }
 
-// usualEntries stand in for a lost ledger. They match only what is exactly as this version would have written it.
+// usualEntries stand in for lost records. They match only what is exactly as this version would have written it.
 func usualEntries(state hostpath.State) []ledger.Entry {
 	entries := []ledger.Entry{
 		ledger.FileEntry(networkdDropInPath, networkdDropIn),

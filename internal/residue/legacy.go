@@ -141,7 +141,7 @@ func (f legacyFamily) fetch(name string) (info legacyInfo, entries []legacyEntry
 		return info, nil, err
 	}
 	head := counted(info.Name, info.Size)
-	raw = append(head, make([]byte, info.Size)...)
+	raw = slices.Concat(head, make([]byte, info.Size))
 	if err := f.option(unix.SYS_GETSOCKOPT, optGetEntries, raw); err != nil {
 		return info, nil, err
 	}
