@@ -110,6 +110,8 @@ var (
 )
 
 func matches(patterns []string, name string) bool {
+	// A star does not match a slash, which kube-proxy puts in the names of chains.
+	name = strings.ReplaceAll(name, "/", "|")
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		match, _ := path.Match(pattern, name)
 		return match

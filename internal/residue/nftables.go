@@ -60,14 +60,26 @@ func (s *sweep) nftTables() (things []thing, err error) {
 	return things, err
 }
 
-func (s *sweep) nftIptables() ([]thing, error) {
-	return s.shares(s.readNftTables(func(name string) bool { return slices.Contains(iptablesTables, name) }))
+// nftServiceRules passes over a chain that cannot be read, since kube-proxy may use what the library does not know.
+func nftServiceRules() (rules []*rule) {
+	chains, _ := nft().ListChains()
+	for _, c := range chains {
+		if (c.Table.Name == "nat" || c.Table.Name == "kube-proxy") && matches(serviceChains, c.Name) {
+			read, _ := nft().GetRules(c.Table, c)
+			for _, r := range read {
+				rules = append(rules, readNftRule(r))
+			}
+		}
+	}
+	return rules
 }
 
-func (s *sweep) readNftTables(wanted func(name string) bool) (read []*table, err error) {
+func (s *sweep) nftIptables() ([]thing, error) { return s.shares(s.readNftTables()) }
+
+func (s *sweep) readNftTables() (read []*table, err error) {
 	tables, err := listNftTables()
 	for _, t := range tables {
-		if wanted(t.Name) && (t.Family == nftables.TableFamilyIPv4 || t.Family == nftables.TableFamilyIPv6) {
+		if slices.Contains(iptablesTables, t.Name) && (t.Family == nftables.TableFamilyIPv4 || t.Family == nftables.TableFamilyIPv6) {
 			one, readErr := s.readNftTable(t)
 			if err = errors.Join(err, readErr); readErr == nil {
 				read = append(read, one)

@@ -45,7 +45,7 @@ type cniRange struct {
 
 const maxCNIConfig = 1 << 20
 
-func (s *sweep) findPodNetwork(configDir string) *podNetwork {
+func findPodNetwork(configDir string) *podNetwork {
 	p := &podNetwork{}
 	// Evidence that cannot be read is missing evidence, and more is left.
 	files, _ := os.ReadDir(configDir)
@@ -58,15 +58,18 @@ func (s *sweep) findPodNetwork(configDir string) *podNetwork {
 			p.learn(config)
 		}
 	}
-	nft, _ := s.readNftTables(func(name string) bool { return name == "nat" || name == "kube-proxy" })
+	rules := nftServiceRules()
 	legacy, _ := readLegacyTables()
-	for _, t := range append(nft, legacy...) {
+	for _, t := range legacy {
 		for _, c := range t.chains {
-			for _, r := range c.rules {
-				if matches(serviceChains, c.name) && r.notFrom.IsValid() && !slices.Contains(p.Cluster, r.notFrom) {
-					p.Cluster = append(p.Cluster, r.notFrom)
-				}
+			if matches(serviceChains, c.name) {
+				rules = append(rules, c.rules...)
 			}
+		}
+	}
+	for _, r := range rules {
+		if r.notFrom.IsValid() && !slices.Contains(p.Cluster, r.notFrom) {
+			p.Cluster = append(p.Cluster, r.notFrom)
 		}
 	}
 	// kube-proxy can be told to use this node's range in the cluster's place.

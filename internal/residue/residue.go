@@ -115,7 +115,7 @@ func Remove(ctx context.Context, file, cniConfig string) (left []string, err err
 		s.had[name] = true
 	}
 	if b.Pods == nil {
-		b.Pods = s.findPodNetwork(cniConfig)
+		b.Pods = findPodNetwork(cniConfig)
 		if err := baselineFile(file).Save(b); err != nil {
 			return nil, err
 		}

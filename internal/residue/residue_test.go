@@ -121,7 +121,7 @@ const cniConfigFile = `mkdir net.d; echo '{"plugins": [{"bridge": "pods0", "ipam
 
 func TestRoutesToOtherNodes(t *testing.T) {
 	for name, evidence := range map[string]string{
-		"nftables": "nft 'add table ip kube-proxy; add chain ip kube-proxy services; add rule ip kube-proxy services ip saddr != 10.244.0.0/16 accept'",
+		"nftables": "nft 'add table ip kube-proxy; add chain ip kube-proxy service-A-default/web; add rule ip kube-proxy service-A-default/web ip saddr != 10.244.0.0/16 accept'",
 		"iptables": "iptables-nft -t nat -N KUBE-SVC-A; iptables-nft -t nat -A KUBE-SVC-A ! -s 10.240.0.0/13 -d 10.96.0.1 -j RETURN",
 		"legacy":   "iptables-legacy -t nat -N KUBE-SVC-A; iptables-legacy -t nat -A KUBE-SVC-A ! -s 10.244.0.0/16 -j RETURN",
 	} {

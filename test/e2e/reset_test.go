@@ -34,6 +34,14 @@ func awaitOutput(t *testing.T, want string, run func() lab.Result) {
 	})
 }
 
+// awaitKubeProxy waits for the rules by which a reset knows the routes to other tests' nodes.
+func awaitKubeProxy(t *testing.T, h *lab.TestHost) {
+	t.Helper()
+	awaitOutput(t, "ok", func() lab.Result {
+		return h.Run("curl", "-sSk", "--max-time", "1", "https://"+lab.APIServiceIP+"/livez")
+	})
+}
+
 // The owner shares the table that iptables uses for NAT, and has one of their own.
 const (
 	ownersFirewall = `nft -f - <<END
@@ -77,7 +85,9 @@ func TestResetLeavesNothing(t *testing.T) {
 		awaitOutput(t, "served", func() lab.Result { return h.Run("curl", "-sS", "--max-time", "1", address) })
 	}
 	awaitOutput(t, "via 10.77.1.250", func() lab.Result { return h.Run("ip", "route") })
-	wantText(t, "the firewall", h.MustRun("nft", "list", "ruleset"), "kube-proxy", "2323", "192.0.2.0/24", "198.51.100.0/24")
+	// The host's older nft crashes on kube-proxy's sets.
+	wantText(t, "the firewall", h.MustRun("berth", "shell", "nft", "list", "ruleset"),
+		"kube-proxy", "CNI-HOSTPORT", "2323", "192.0.2.0/24", "198.51.100.0/24")
 
 	// The program that runs is the one that is removed.
 	done := decode[resetOutput](t, wantSuccess(t, h.Run("/usr/local/bin/berth", "reset", "--purge", "-o", "json")))
@@ -102,6 +112,7 @@ func TestResetKeepsData(t *testing.T) {
 	h.MustRun("sh", "-ec", "mkdir /var/lib/owner; echo precious > /var/lib/owner/file")
 	before := h.Snapshot()
 	h.Join("--state-dir", state)
+	awaitKubeProxy(t, h)
 	key := h.Machine().Status.Identity.KeyHash
 	h.MustRun("berth", "shell", "sh", "-ec", "mkdir /work; echo result > /work/file; ln -s /var/lib/owner /work/link")
 
@@ -121,6 +132,7 @@ func TestResetKeepsData(t *testing.T) {
 	// The host joins again without a token, with a folder of the owner's mounted into the machine.
 	h.MustRun("sh", "-ec", fmt.Sprintf("mkdir -p %s; mount --bind /var/lib/owner %[1]s", shared))
 	wantSuccess(t, h.Berth("join", c.Endpoint, "--ca-hash", c.Token(t).CAHash, "--no-tpm", "--state-dir", state, "--timeout", lab.Patience.String()))
+	awaitKubeProxy(t, h)
 	if now := h.Machine().Status.Identity.KeyHash; now != key {
 		t.Errorf("the key is now %s, and was %s", now, key)
 	}
