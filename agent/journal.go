@@ -38,6 +38,7 @@ type entry struct {
 
 type finished struct {
 	UID    types.UID          `json:"uid"`
+	Name   string             `json:"name"`
 	Result operation.Progress `json:"result"`
 }
 
@@ -45,8 +46,11 @@ func journalFile(state hostpath.State) durable.State[journal] {
 	return durable.State[journal]{Path: state.Journal(), Format: 1}
 }
 
-func (j journal) result(uid types.UID) (operation.Progress, bool) {
-	if i := slices.IndexFunc(j.Finished, func(f finished) bool { return f.UID == uid }); i >= 0 {
+// result knows a selector's child by its name too, which is unique to its parent and Machine. After a restore of the
+// cluster's data, the controller may make it a second time.
+func (j journal) result(op *v1alpha3.MachineOperation) (operation.Progress, bool) {
+	_, child := op.Labels[v1alpha3.LabelParentUID]
+	if i := slices.IndexFunc(j.Finished, func(f finished) bool { return f.UID == op.UID || (child && f.Name == op.Name) }); i >= 0 {
 		return j.Finished[i].Result, true
 	}
 	return operation.Progress{}, false
@@ -55,5 +59,5 @@ func (j journal) result(uid types.UID) (operation.Progress, bool) {
 // finish returns the journal with the current operation moved among the finished.
 func (j journal) finish(result operation.Progress) journal {
 	kept := j.Finished[max(len(j.Finished)+1-remembered, 0):]
-	return journal{Finished: append(slices.Clone(kept), finished{UID: j.Current.UID, Result: result})}
+	return journal{Finished: append(slices.Clone(kept), finished{UID: j.Current.UID, Name: j.Current.Name, Result: result})}
 }

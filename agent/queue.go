@@ -43,7 +43,7 @@ func (r *runner) admit(op *v1alpha3.MachineOperation, blockedBy string) (*entry,
 		}
 	}
 	// A restore of the cluster's data can bring back an operation as it was before it ran.
-	if result, done := r.journal.result(op.UID); done {
+	if result, done := r.journal.result(op); done {
 		return nil, result
 	}
 	parameters, err := operation.Parse(op.Spec.OperationKind, op.Spec.Parameters)

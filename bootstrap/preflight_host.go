@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/tpm"
 )
@@ -126,15 +127,17 @@ func (p *preflight) storage(context.Context) {
 		p.warn("free at least 2 GiB", "%s has only %d MiB free", dir, free>>20)
 	}
 
-	if _, err := os.Stat(state.Binary()); err == nil {
+	if OwnsState(state) {
 		return
 	}
+	// A reset would take a folder of the owner's named data or store for Berth's own.
 	entries, err := os.ReadDir(dir)
 	if err != nil && !os.IsNotExist(err) {
 		p.fail(move, "%v", err)
 	}
 	for _, e := range entries {
-		if name := e.Name(); name != "lost+found" && name[0] != '.' && !slices.Contains(state.Entries(), filepath.Join(dir, name)) {
+		name, path := e.Name(), filepath.Join(dir, e.Name())
+		if name != "lost+found" && name[0] != '.' && (path != state.Store() || !image.IsStore(path)) {
 			p.fail(move, "%s already holds %s, which is not Berth's", dir, name)
 			return
 		}

@@ -52,8 +52,16 @@ func Open(dir string) (*Store, error) {
 	return s, nil
 }
 
+const markerFile = "store.json"
+
+// IsStore reports whether Open has made a store in dir.
+func IsStore(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, markerFile))
+	return err == nil
+}
+
 func (s *Store) prepare() error {
-	marker := durable.State[struct{}]{Path: s.path("store.json"), Format: storeFormat}
+	marker := durable.State[struct{}]{Path: s.path(markerFile), Format: storeFormat}
 	found, err := marker.Load()
 	if err != nil {
 		return err

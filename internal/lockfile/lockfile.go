@@ -24,6 +24,11 @@ func Acquire(ctx context.Context, path string) (*os.File, error) {
 	for {
 		// A blocking flock could not be cancelled.
 		err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		if err == nil && unlinked(f) {
+			// A reset has removed the file meanwhile, and whoever comes next locks a new one.
+			f.Close()
+			return Acquire(ctx, path)
+		}
 		if err == nil {
 			return f, nil
 		}
@@ -38,4 +43,9 @@ func Acquire(ctx context.Context, path string) (*os.File, error) {
 		f.Close()
 		return nil, fmt.Errorf("locking %s: %w", path, err)
 	}
+}
+
+func unlinked(f *os.File) bool {
+	var info unix.Stat_t
+	return unix.Fstat(int(f.Fd()), &info) == nil && info.Nlink == 0
 }

@@ -14,9 +14,11 @@ func TestPreflightListsEveryProblemAndChangesNothing(t *testing.T) {
 	h.MustRun("mv", "/usr/bin/systemd-nspawn", "/root/")
 	h.MustRun("systemd-run", "--unit=kubelet", "sleep", "infinity")
 	h.WriteFile("/etc/resolv.conf", "nameserver 127.0.0.1\n", 0o644)
+	h.WriteFile("/srv/data/owners", "", 0o644)
 	token := h.Cluster.Token(t)
 	wrongHash := "sha256:" + strings.Repeat("0", 64)
-	args := []string{token.Endpoint, "--token", token.Token, "--ca-hash", wrongHash, "--name", "no_good", "--node-ip", "198.51.100.9"}
+	args := []string{token.Endpoint, "--token", token.Token, "--ca-hash", wrongHash, "--name", "no_good", "--node-ip", "198.51.100.9",
+		"--state-dir", "/srv"}
 
 	for _, command := range []string{"preflight", "join"} {
 		wantFailure(t, h.Berth(append([]string{command}, args...)...),
@@ -25,6 +27,7 @@ func TestPreflightListsEveryProblemAndChangesNothing(t *testing.T) {
 			"no TPM 2.0 at /dev/tpmrm0", "--no-tpm",
 			"the CA hash "+wrongHash+" is not that of the server",
 			"198.51.100.9 is not an address of this host", h.IP(),
+			"/srv already holds data",
 			"only loopback servers", "node.resolvers",
 			"systemctl disable --now kubelet")
 	}
