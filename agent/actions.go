@@ -27,6 +27,7 @@ const (
 	reasonNotRebooted    = "NotRebooted"
 	reasonResetFailed    = "ResetFailed"
 	reasonRolledBack     = "RolledBack"
+	reasonSwitchFailed   = "SwitchFailed"
 	reasonUnknownStep    = "UnknownStep"
 )
 
@@ -41,7 +42,7 @@ func (r *runner) actions() map[operation.Step]action {
 		operation.AwaitNode:      {"waiting for the Node to be Ready", r.awaitNode, 10 * time.Minute, reasonNodeNotReady, cancellable},
 		operation.Download:       {"downloading the new agent", r.download, 2 * time.Minute, reasonDownloadFailed, cancellable},
 		operation.TryAgent:       {"trying the new agent", r.tryAgent, 10 * time.Minute, reasonRolledBack, cancellable},
-		operation.SwitchAgent:    {"switching to the new agent", r.switchAgent, 2 * time.Minute, reasonRolledBack, false},
+		operation.SwitchAgent:    {"switching to the new agent", r.switchAgent, 2 * time.Minute, reasonSwitchFailed, false},
 		operation.StopMachine:    {"stopping pods and the machine", r.machine.stop, 15 * time.Minute, reasonResetFailed, false},
 		operation.UndoHost:       {"undoing Berth's changes to the host", r.undoHost, 2 * time.Minute, reasonResetFailed, false},
 		operation.Uncordon:       {"lifting the cordon", r.uncordon, 0, "", false},
@@ -78,7 +79,11 @@ func (r *runner) claim(ctx context.Context) error {
 // restartMachine stops only the boot that it found. The daemon's loop starts the next.
 func (r *runner) restartMachine(ctx context.Context) error {
 	m := &r.machine
-	if m.find(ctx) && m.running.BootID == r.journal.Current.MachineBoot {
+	boot, err := m.bootID(ctx)
+	if err != nil {
+		return err
+	}
+	if boot != "" && boot == r.journal.Current.MachineBoot {
 		if err := m.stop(ctx); err != nil {
 			return err
 		}

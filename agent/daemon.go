@@ -34,11 +34,12 @@ const (
 )
 
 type daemon struct {
-	cfg   config.Config
-	state hostpath.State
-	link  *controllerlink.Link
-	board *board
-	wake  chan struct{}
+	cfg     config.Config
+	state   hostpath.State
+	link    *controllerlink.Link
+	board   *board
+	wake    chan struct{}
+	started time.Time
 	// trial is set in a new agent that runs under the old one's watch.
 	trial *os.File
 	// handover, once set, ends the daemon. It runs with the host's lock released, and then a new daemon starts.
@@ -123,7 +124,7 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 }
 
 func newDaemon(state hostpath.State) (*daemon, error) {
-	d := &daemon{state: state, wake: make(chan struct{}, 1), trial: openTrial()}
+	d := &daemon{state: state, wake: make(chan struct{}, 1), started: time.Now(), trial: openTrial()}
 	d.machine = machine{state: state, changed: d.changed, movedAt: time.Now()}
 	if err := d.loadConfig(); err != nil {
 		return nil, err
@@ -132,11 +133,11 @@ func newDaemon(state hostpath.State) (*daemon, error) {
 	if d.machine.committed, err = commitFile(state).Load(); err != nil {
 		return nil, err
 	}
-	journalled, err := journalFile(state).Load()
+	journalled, err := loadJournal(state)
 	if err != nil {
 		return nil, err
 	}
-	d.operations = &runner{daemon: d, journal: *cmp.Or(journalled, &journal{})}
+	d.operations = &runner{daemon: d, journal: journalled}
 	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped())
 	c := d.cfg.Controller
 	d.link, err = controllerlink.Open(controllerlink.Options{
@@ -195,7 +196,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 		d.tend(ctx, asked)
 	}
 	if d.trial != nil {
-		d.reportToSupervisor(ctx)
+		d.operations.standTrial(ctx)
 	} else {
 		busy = d.operations.advance(ctx)
 	}
@@ -224,19 +225,18 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 func (d *daemon) tend(ctx context.Context, asked bool) {
 	// The machine comes first, because it needs nothing from the network.
 	d.machine.keep(ctx)
-	// An agent on trial must answer promptly, and commit nothing that the old one would have to live with.
-	if d.trial == nil && d.attempt.due(asked, d.link.Machine(), freeSpace(d.state)) {
-		if !d.machine.bootstrapped() || (d.drift.needsSlot && !d.machine.committed.Served) {
-			d.join(ctx)
-		} else {
+	keepReserve(d.state)
+	if d.attempt.due(asked, d.link.Machine(), freeSpace(d.state)) {
+		switch {
+		case d.machine.bootstrapped() && (d.machine.committed.Served || !d.drift.needsSlot):
 			d.try(ctx, d.upkeepSteps(asked))
+		case d.trial == nil: // An agent on trial must answer promptly, and a join may take long.
+			d.join(ctx)
 		}
 	}
 	was := d.machine.bootstrapped()
 	if d.machine.observe(ctx); d.machine.bootstrapped() != was {
 		d.attempt = attempt{} // The Node has registered between two attempts, so the last failure is past.
 	}
-	if d.trial == nil {
-		d.checkDrift(ctx)
-	}
+	d.checkDrift(ctx)
 }

@@ -16,7 +16,7 @@ import (
 const (
 	// forcedDrainLimit is how long a forced drain waits for the pods that it has deleted.
 	forcedDrainLimit = 2 * time.Minute
-	uncordonLimit    = 10 * time.Minute
+	uncordonLimit    = 2 * time.Minute
 	// podsNamed bounds how many pods a message names.
 	podsNamed = 3
 )
@@ -32,19 +32,26 @@ func (r *runner) cordon(ctx context.Context) error {
 }
 
 func (r *runner) uncordon(ctx context.Context) error {
-	e := r.journal.Current
 	// After a reset the Node stays cordoned until the controller removes it.
-	if r.leaving() || (r.machine.node == nil && !r.machine.bootstrapped() && e.MachineBoot == "") {
+	if r.leaving() || !r.hasNode() {
 		return nil
 	}
-	err := errors.New("waiting for the host to join again")
-	if r.machine.node != nil {
-		err = r.machine.node.Uncordon(ctx, e.UID)
-	}
+	e := r.journal.Current
+	err := r.machine.node.Uncordon(ctx, e.UID)
 	if err != nil && time.Since(r.stepSince) > uncordonLimit {
-		return failed(reasonDrainFailed, "%s, but the Node is still cordoned: %v", e.Outcome.Message, err)
+		end := *e.Outcome
+		end.Message = clip(fmt.Sprintf("%s; the Node stays cordoned until the agent can lift that: %v", end.Message, err))
+		return &end
 	}
 	return err
+}
+
+// liftStrayCordon runs between operations. It finds the cordon of one that could not lift it, as when the host was
+// reset in the middle and has joined again.
+func (r *runner) liftStrayCordon(ctx context.Context) {
+	if owner := r.machine.node.CordonedFor(); owner != "" && r.machine.ready() {
+		_ = r.machine.node.Uncordon(ctx, owner) // The next pass tries again.
+	}
 }
 
 // drain asks once for each pod to go, and says which are left and why.
@@ -54,30 +61,30 @@ func (r *runner) drain(ctx context.Context) error {
 	}
 	p := r.journal.Current.Parameters
 	overdue := time.Since(r.stepSince) - p.DrainTimeout
-	err := r.removePods(ctx, p.Force && overdue > 0)
+	pods, err := r.machine.node.Pods(ctx)
+	listed := err == nil
+	if listed {
+		err = r.removePods(ctx, pods, p.Force && overdue > 0)
+	}
 	switch {
 	case err == nil || overdue <= 0:
 		return err
 	case !p.Force:
 		return failed(reasonDrainFailed, "the drain did not end within %s, so nothing else was done: %v", p.DrainTimeout, err)
-	case overdue > forcedDrainLimit:
+	case overdue > forcedDrainLimit && listed:
 		return nil // Stopping the machine ends what is left.
 	}
 	return err
 }
 
-func (r *runner) removePods(ctx context.Context, force bool) error {
+func (r *runner) removePods(ctx context.Context, pods []corev1.Pod, force bool) error {
 	node := r.machine.node
-	pods, err := node.Pods(ctx)
-	if err != nil {
-		return fmt.Errorf("listing the Node's pods: %w", err)
-	}
 	remove := node.Evict
 	if force {
 		remove = node.Delete
 	}
 	var blocked, ending []string
-	for _, pod := range podsToDrain(pods, r.machine.ready(), r.link.Now()) {
+	for _, pod := range podsToDrain(pods, r.machine.ready(), r.journal.Current.StepBegan, r.link.Now()) {
 		name := pod.Namespace + "/" + pod.Name
 		if pod.DeletionTimestamp == nil {
 			if err := remove(ctx, &pod); err != nil {
@@ -97,13 +104,14 @@ func (r *runner) removePods(ctx context.Context, force bool) error {
 	return errors.New(strings.Join(left, "; "))
 }
 
-// podsToDrain leaves out the pods that belong to the node, those that have ended, and those whose end a sick kubelet
-// will never confirm.
-func podsToDrain(pods []corev1.Pod, nodeReady bool, now time.Time) []corev1.Pod {
+// podsToDrain leaves out the pods that belong to the node, those that have ended, those whose end a sick kubelet
+// will never confirm, and those that came in spite of the cordon and would only come again.
+func podsToDrain(pods []corev1.Pod, nodeReady bool, cordoned, now time.Time) []corev1.Pod {
+	const clockMargin = 3 * time.Second
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
 		_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 		owner := metav1.GetControllerOf(&pod)
-		return mirror || (owner != nil && owner.Kind == "DaemonSet") ||
+		return pod.CreationTimestamp.After(cordoned.Add(clockMargin)) || mirror || (owner != nil && owner.Kind == "DaemonSet") ||
 			pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed ||
 			(!nodeReady && pod.DeletionTimestamp != nil && now.After(pod.DeletionTimestamp.Time))
 	})

@@ -1,7 +1,11 @@
 package agent
 
 import (
+	"errors"
+	"log/slog"
+	"os"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -29,6 +33,8 @@ type entry struct {
 	Parameters operation.Parameters   `json:"parameters"`
 	// Progress holds the step, and the host's boot ID at the start.
 	Progress operation.Progress `json:"progress"`
+	// StepBegan is by the cluster's clock.
+	StepBegan time.Time `json:"stepBegan,omitzero"`
 	// MachineBoot is the boot of the machine that ran at the start, if one did.
 	MachineBoot string  `json:"machineBoot,omitempty"`
 	Upgrade     upgrade `json:"upgrade,omitzero"`
@@ -44,6 +50,28 @@ type finished struct {
 
 func journalFile(state hostpath.State) durable.State[journal] {
 	return durable.State[journal]{Path: state.Journal(), Format: 1}
+}
+
+// loadJournal does without a damaged one, since an agent that will not start can be mended by nobody. An operation that
+// was under way then fails for lack of a record.
+func loadJournal(state hostpath.State) (journal, error) {
+	j, err := journalFile(state).Load()
+	if errors.Is(err, durable.ErrDamaged) {
+		slog.Warn("starting with an empty journal", "error", err)
+		err = nil
+	}
+	if j == nil {
+		return journal{}, err
+	}
+	return *j, nil
+}
+
+// keepReserve sets room aside for the journal, so that a host whose disk is full can still be rebooted or reset.
+func keepReserve(state hostpath.State) {
+	const size = 1 << 20
+	if _, err := os.Stat(state.Reserve()); err != nil && freeSpace(state) > fullBelow {
+		_ = durable.WriteFile(state.Reserve(), make([]byte, size), 0o600) // The next pass tries again.
+	}
 }
 
 // result knows a selector's child by its name too, which is unique to its parent and Machine. After a restore of the

@@ -132,6 +132,18 @@ func (m *machine) find(ctx context.Context) bool {
 	return m.running != nil
 }
 
+// bootID is empty only if the machine is known not to be running.
+func (m *machine) bootID(ctx context.Context) (string, error) {
+	running, err := nspawn.Find(ctx, hostpath.MachineUnit)
+	if errors.Is(err, nspawn.ErrNotRunning) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	return running.BootID, nil
+}
+
 func (m *machine) watchNode(ctx context.Context) (err error) {
 	spec := m.committed.Spec
 	kubelet := controllerlink.Kubelet{

@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -96,7 +97,12 @@ func newProblem(reason string, needsPerson bool, format string, args ...any) *st
 // maxMessage keeps a Machine small, whatever a registry or a crashing program says.
 const maxMessage = 1000
 
+// volatile finds the random end of a temporary file's name, and a connection's own port. With them, the same failure
+// would read differently each time, and be written to the cluster each time.
+var volatile = regexp.MustCompile(`(/\.[A-Za-z.-]+)\d{6,}|:\d+(->)`)
+
 func clip(message string) string {
+	message = volatile.ReplaceAllString(message, "$1$2")
 	if len(message) > maxMessage {
 		message = message[:maxMessage] + "…"
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 // takeNext enters the next operation in the journal, or tells the cluster why it will not run now or ever. again says
 // that the answer has to be given once more.
 func (r *runner) takeNext(ctx context.Context) (begun, again bool) {
+	r.liftStrayCordon(ctx)
 	op, blockedBy := operation.Next(r.link.Operations())
 	m := r.link.Machine()
 	if op == nil || m == nil {
@@ -22,7 +24,7 @@ func (r *runner) takeNext(ctx context.Context) (begun, again bool) {
 	if op = r.latest(op); op.Status.IsTerminal() {
 		return false, false // The watch is about to say so, and to wake the loop.
 	}
-	e, answer := r.admit(op, blockedBy)
+	e, answer := r.admit(ctx, op, blockedBy)
 	if e != nil {
 		e.Progress.Generation = m.Generation
 		err := r.save(journal{Current: e, Finished: r.journal.Finished})
@@ -35,7 +37,7 @@ func (r *runner) takeNext(ctx context.Context) (begun, again bool) {
 }
 
 // admit returns the entry for an operation that may start, and otherwise what its status should say.
-func (r *runner) admit(op *v1alpha3.MachineOperation, blockedBy string) (*entry, operation.Progress) {
+func (r *runner) admit(ctx context.Context, op *v1alpha3.MachineOperation, blockedBy string) (*entry, operation.Progress) {
 	now := r.link.Now()
 	refuse := func(reason, format string, args ...any) (*entry, operation.Progress) {
 		return nil, operation.Progress{
@@ -62,15 +64,14 @@ func (r *runner) admit(op *v1alpha3.MachineOperation, blockedBy string) (*entry,
 		return refuse(reasonNoMachine, "the host has no machine to restart, because its join has not got that far")
 	}
 	boot, err := hostBootID()
-	if err != nil {
+	machineBoot, findErr := r.machine.bootID(ctx)
+	if err = cmp.Or(err, findErr); err != nil {
 		return nil, pending("%v", err)
 	}
 	e := &entry{UID: op.UID, Name: op.Name, Kind: op.Spec.OperationKind, Parameters: parameters, Progress: operation.Progress{
 		Phase: v1alpha3.OperationPhaseInProgress, Reason: v1alpha3.ReasonInProgress, Step: operation.Claim, Started: now, BootID: boot,
 	}}
-	if r.machine.running.Alive() {
-		e.MachineBoot = r.machine.running.BootID
-	}
+	e.MachineBoot = machineBoot
 	return e, operation.Progress{}
 }
 

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -59,13 +61,19 @@ type runner struct {
 	// cannot be reached, so that an outage fails nothing.
 	stepSince time.Time
 	// activity is what the step is doing or waiting for.
-	activity string
+	activity  string
+	shownStep operation.Step
+	shownAt   time.Time
 	// written is the operation as the last write left it, until the watch has caught up.
 	written, writtenOver *v1alpha3.MachineOperation
 }
 
 func (r *runner) save(j journal) error {
-	if err := journalFile(r.state).Save(&j); err != nil {
+	err := journalFile(r.state).Save(&j)
+	if errors.Is(err, syscall.ENOSPC) && os.Remove(r.state.Reserve()) == nil {
+		err = journalFile(r.state).Save(&j)
+	}
+	if err != nil {
 		return err
 	}
 	r.journal = j
@@ -106,7 +114,7 @@ func (r *runner) runStep(ctx context.Context) error {
 		return r.moveOn(failed(reasonUnknownStep, "this agent does not know the step %s, at which another left off", step))
 	}
 	if act.cancellable && r.calledOff(ctx) {
-		return r.moveOn(failed(reasonCancelled, "the operation was cancelled at step %s", step))
+		return r.moveOn(cancelled(step))
 	}
 	if _, outage := r.link.Trouble(); r.stepSince.IsZero() || outage != nil {
 		r.stepSince = time.Now()
@@ -116,6 +124,9 @@ func (r *runner) runStep(ctx context.Context) error {
 	}
 
 	err := act.run(ctx)
+	if err == nil && act.cancellable && step != operation.Claim {
+		err = r.confirmOrder(ctx)
+	}
 	end, ended := errors.AsType[*outcome](err)
 	switch {
 	case ctx.Err() != nil:
@@ -128,8 +139,29 @@ func (r *runner) runStep(ctx context.Context) error {
 	return err
 }
 
+// confirmOrder asks the cluster before a step that cannot be taken back. A drain goes on with the kubelet's
+// credential, so it may have outlasted the agent's own view of the operation.
+func (r *runner) confirmOrder(ctx context.Context) error {
+	e := r.journal.Current
+	steps := operation.Steps(e.Kind, e.Parameters)
+	if r.actions()[steps[slices.Index(steps, e.Progress.Step)+1]].cancellable {
+		return nil
+	}
+	switch op, err := r.fetch(ctx); {
+	case err != nil && !r.disowned(err):
+		return fmt.Errorf("asking the cluster whether the operation still stands: %w", err)
+	case err != nil || !wanted(op):
+		return cancelled(e.Progress.Step)
+	}
+	return nil
+}
+
+func cancelled(at operation.Step) *outcome {
+	return failed(reasonCancelled, "the operation was cancelled at step %s", at)
+}
+
 // moveOn journals the next step. After an outcome, that is the first of those that end every operation.
-func (r *runner) moveOn(end *outcome) (err error) {
+func (r *runner) moveOn(end *outcome) error {
 	e := r.journal.Current
 	steps := operation.Steps(e.Kind, e.Parameters)
 	next := slices.Index(steps, e.Progress.Step) + 1
@@ -137,13 +169,20 @@ func (r *runner) moveOn(end *outcome) (err error) {
 		end.At = r.link.Now()
 		next = max(next, slices.IndexFunc(steps, func(s operation.Step) bool { return s == operation.Uncordon || s == operation.Report }))
 	}
+	var after journal
 	if next == len(steps) {
-		err = r.save(r.journal.finish(e.result()))
+		after = r.journal.finish(e.result())
 	} else {
-		err = r.update(func(e *entry) { e.Progress.Step, e.Outcome = steps[next], cmp.Or(end, e.Outcome) })
+		moved := *e
+		moved.Progress.Step, moved.StepBegan, moved.Outcome = steps[next], r.link.Now(), cmp.Or(end, e.Outcome)
+		after = journal{Current: &moved, Finished: r.journal.Finished}
 	}
-	if err != nil {
-		return fmt.Errorf("cannot write the journal: %w", err)
+	if err := r.save(after); err != nil {
+		if after.Current != nil && after.Current.Outcome == nil {
+			return fmt.Errorf("cannot write the journal: %w", err)
+		}
+		// Only lifting the cordon and reporting are left, and a restart that repeats them does no harm.
+		r.journal = after
 	}
 	log := slog.With("operation", e.Name, "step", e.Progress.Step)
 	if end != nil {
@@ -197,11 +236,11 @@ func wanted(op *v1alpha3.MachineOperation) bool {
 
 // calledOff reports whether the operation was deleted, or ended by the controller. The watch alone is no proof.
 func (r *runner) calledOff(ctx context.Context) bool {
-	if wanted(r.watched()) {
+	if wanted(r.watched()) && r.link.Machine() != nil {
 		return false
 	}
 	op, err := r.fetch(ctx)
-	return err == nil && !wanted(op)
+	return (err == nil && !wanted(op)) || r.disowned(err)
 }
 
 // write sets an operation's status, unless it already says that.
@@ -233,7 +272,9 @@ func (r *runner) show(ctx context.Context, activity string) {
 	if _, outage := r.link.Trouble(); outage != nil || p.Step == operation.Claim || p.Step == operation.Report {
 		return
 	}
-	if op := r.watched(); wanted(op) {
+	// Each write wakes the loop, so a message that keeps changing must not be written at once.
+	if op := r.watched(); wanted(op) && (r.shownStep != p.Step || time.Since(r.shownAt) >= time.Second) {
+		r.shownStep, r.shownAt = p.Step, time.Now()
 		_ = r.write(ctx, op, p) // The next pass tries again.
 	}
 }

@@ -13,15 +13,19 @@ import (
 	"time"
 
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/version"
 )
 
 // A trial runs the new agent as the real daemon, but as a child of the old one, which stays installed. So whatever
 // the new one does, and wherever the power fails, the old one is what runs next.
 //
-// Agents of any two versions meet here, so this never changes: with trialVariable set, `berth daemon` leaves operations
-// alone and writes a line to trialFD after each pass, trialWell if it has just read its Machine and otherwise why not.
+// Agents of any two versions meet here, so this never changes: with trialVariable set, `berth daemon` runs no step of an
+// operation, and writes a line to trialFD after each pass. That is trialWell if it has just read its Machine and, where
+// the variable is trialRenew, has renewed its token. Otherwise it says why not.
 const (
 	trialVariable = "BERTH_TRIAL"
+	trialPlain    = "1"
+	trialRenew    = "renew"
 	trialFD       = 3
 	trialWell     = "well"
 
@@ -48,18 +52,26 @@ func openTrial() *os.File {
 	return os.NewFile(trialFD, "trial")
 }
 
-func (d *daemon) reportToSupervisor(ctx context.Context) {
+// standTrial is what the new agent does in place of running operations.
+func (r *runner) standTrial(ctx context.Context) {
+	if r.journal.Current != nil {
+		r.show(ctx, "agent "+version.Version+" is on trial")
+	}
+	_, err := r.link.GetMachine(ctx)
+	if err == nil && os.Getenv(trialVariable) == trialRenew && r.link.Credential().Received.Before(r.started) {
+		err = r.link.Renew(ctx)
+	}
 	line := trialWell
-	if _, err := d.link.GetMachine(ctx); err != nil {
+	if err != nil {
 		line = strings.ReplaceAll(err.Error(), "\n", " ")
 	}
-	fmt.Fprintln(d.trial, line)
+	fmt.Fprintln(r.trial, line)
 }
 
 // superviseTrial runs while this process has let go of the host, and journals the verdict.
-func (r *runner) superviseTrial(ctx context.Context) error {
+func (r *runner) superviseTrial(ctx context.Context, mode string) error {
 	slog.Info("handing the host to the new agent, for a trial")
-	v := runTrial(ctx, r.state)
+	v := runTrial(ctx, r.state, mode)
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -71,7 +83,7 @@ func (r *runner) superviseTrial(ctx context.Context) error {
 	return r.update(func(e *entry) { e.Upgrade.Verdict = &v })
 }
 
-func runTrial(ctx context.Context, state hostpath.State) verdict {
+func runTrial(ctx context.Context, state hostpath.State, mode string) verdict {
 	reports, reporting, err := os.Pipe()
 	if err != nil {
 		return verdict{Fault: "could not be started: " + err.Error()}
@@ -82,7 +94,7 @@ func runTrial(ctx context.Context, state hostpath.State) verdict {
 
 	var log tail
 	cmd := exec.CommandContext(ctx, state.Candidate(), "daemon", "--state-dir", string(state))
-	cmd.Env, cmd.ExtraFiles = append(os.Environ(), trialVariable+"=1"), []*os.File{reporting}
+	cmd.Env, cmd.ExtraFiles = append(os.Environ(), trialVariable+"="+mode), []*os.File{reporting}
 	cmd.Stdout = io.MultiWriter(&log, os.Stderr)
 	cmd.Stderr = cmd.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -95,7 +107,7 @@ func runTrial(ctx context.Context, state hostpath.State) verdict {
 
 	heard := make(chan verdict, 1)
 	go func() { heard <- listen(reports, cancel) }()
-	_ = cmd.Wait() // How it ended is in ProcessState.
+	_ = cmd.Wait()                                      // How it ended is in ProcessState.
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // What it started may hold the host's lock.
 	reports.Close()
 	v := <-heard

@@ -14,6 +14,7 @@ import (
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/version"
 )
 
@@ -28,6 +29,8 @@ type upgrade struct {
 	// SHA256 is that of the new program.
 	SHA256 string `json:"sha256,omitempty"`
 	Trials int    `json:"trials,omitempty"`
+	// Switches counts the times that the agent has exited for the new one to start.
+	Switches int `json:"switches,omitempty"`
 	// Verdict is that of the last trial, if it came to an end.
 	Verdict *verdict `json:"verdict,omitempty"`
 }
@@ -42,11 +45,15 @@ func (r *runner) download(ctx context.Context) error {
 	if p.DownloadURL != "" {
 		open = func() (io.ReadCloser, error) { return download.Get(ctx, p.DownloadURL, p.SHA256 != "") }
 	}
+	began := time.Now()
 	sum, err := download.Program(open, p.SHA256, r.state.Candidate())
 	if refusal, refused := errors.AsType[*enroll.Refusal](err); errors.Is(err, download.ErrUnfit) || (refused && !refusal.Reason.Passing()) {
 		return failed(reasonDownloadFailed, "%v", err)
 	}
 	if err != nil {
+		if time.Since(began) > time.Minute {
+			r.stepSince = time.Now() // A slow link that breaks gets another try. The controller bounds the whole.
+		}
 		return fmt.Errorf("downloading the new agent: %w", err)
 	}
 	if running, _ := download.Sum("/proc/self/exe"); running == sum {
@@ -63,7 +70,8 @@ func (r *runner) cancelWhenUnwanted(ctx context.Context, cancel func(), e *entry
 			return
 		case <-tick:
 		}
-		if !slices.ContainsFunc(r.link.Operations(), func(op *v1alpha3.MachineOperation) bool { return op.UID == e.UID && wanted(op) }) {
+		ops := r.link.Operations()
+		if ops != nil && !slices.ContainsFunc(ops, func(op *v1alpha3.MachineOperation) bool { return op.UID == e.UID && wanted(op) }) {
 			cancel()
 		}
 	}
@@ -92,7 +100,12 @@ func (r *runner) tryAgent(ctx context.Context) error {
 	if err := r.update(func(e *entry) { e.Upgrade.Trials++ }); err != nil {
 		return err
 	}
-	r.handover = r.superviseTrial
+	// The new agent must be able to renew its token, if the old one can.
+	mode := trialPlain
+	if r.link.Renew(ctx) == nil {
+		mode = trialRenew
+	}
+	r.handover = func(ctx context.Context) error { return r.superviseTrial(ctx, mode) }
 	return errors.New("trying the new agent")
 }
 
@@ -101,7 +114,7 @@ func (r *runner) switchAgent(ctx context.Context) error {
 	want := r.journal.Current.Upgrade.SHA256
 	if running, _ := download.Sum("/proc/self/exe"); running == want {
 		if err := bootstrap.UpdateUnits(ctx, r.state); err != nil {
-			return err
+			return succeeded("the agent is now %s, with the old one's units: %v", version.Version, err)
 		}
 		return succeeded("the agent is now %s", version.Version)
 	}
@@ -112,6 +125,12 @@ func (r *runner) switchAgent(ctx context.Context) error {
 		if err := durable.Rename(r.state.Candidate(), r.state.Binary()); err != nil {
 			return err
 		}
+	}
+	if r.journal.Current.Upgrade.Switches >= maxTrials {
+		return failed(reasonSwitchFailed, "the new agent is installed, but %s runs another program", hostpath.AgentUnit)
+	}
+	if err := r.update(func(e *entry) { e.Upgrade.Switches++ }); err != nil {
+		return err
 	}
 	r.handover = func(context.Context) error { return errExit }
 	return errors.New("switching to the new agent")

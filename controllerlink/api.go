@@ -109,14 +109,19 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 	if errors.Is(request.Context().Err(), context.Canceled) {
 		return response, err
 	}
-	if err != nil {
+	var outage error
+	switch {
+	case err != nil:
 		err = fmt.Errorf("%w at %s: %w", ErrAPIServerUnreachable, base.Host, err)
-	} else if response.StatusCode == http.StatusUnauthorized {
+		outage = err
+	case response.StatusCode >= http.StatusInternalServerError:
+		outage = fmt.Errorf("%w at %s: the answer is %s", ErrAPIServerUnreachable, base.Host, response.Status)
+	case response.StatusCode == http.StatusUnauthorized:
 		a.onRejected(token)
 	}
 	a.mu.Lock()
-	changed := (a.lastErr == nil) != (err == nil)
-	if a.lastErr = err; err == nil {
+	changed := (a.lastErr == nil) != (outage == nil)
+	if a.lastErr = outage; outage == nil {
 		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 			a.skew = time.Until(date).Truncate(time.Second)
 		}

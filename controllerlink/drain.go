@@ -25,6 +25,14 @@ func (n *Node) Cordon(ctx context.Context, operation types.UID) error {
 	return n.patch(ctx, node, new(string(operation)), true)
 }
 
+// CordonedFor returns the operation for which the Node, as last seen, was cordoned, if any.
+func (n *Node) CordonedFor() types.UID {
+	if node := n.Latest(); node != nil {
+		return types.UID(node.Annotations[cordonAnnotation])
+	}
+	return ""
+}
+
 // Uncordon lifts the cordon that Cordon set for this operation, and no other.
 func (n *Node) Uncordon(ctx context.Context, operation types.UID) error {
 	node, err := n.nodes.get(ctx, n.name)

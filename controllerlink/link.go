@@ -112,7 +112,7 @@ func (l *Link) Connect(ctx context.Context) error {
 func (l *Link) Renew(ctx context.Context) error {
 	l.enrolling.Lock()
 	defer l.enrolling.Unlock()
-	return l.enrol(ctx, true)
+	return l.enrol(ctx, false)
 }
 
 // HasJoinToken reports whether `berth join` has left a token that is yet to be used.

@@ -25,7 +25,7 @@ func (l *Link) watchOperations(ctx context.Context) (stop func()) {
 	})
 }
 
-// Operations returns this Machine's operations as last watched. They must not be changed.
+// Operations returns this Machine's operations as last watched, or nil until they are known. They must not be changed.
 func (l *Link) Operations() []*v1alpha3.MachineOperation {
 	l.mu.Lock()
 	defer l.mu.Unlock()

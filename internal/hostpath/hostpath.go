@@ -69,6 +69,9 @@ func (s State) Committed() string { return s.join("committed.json") }
 // Journal holds the operation under way, and the results of the latest ones.
 func (s State) Journal() string { return s.join("operations.json") }
 
+// Reserve is deleted to make room for the journal on a full disk.
+func (s State) Reserve() string { return s.join("reserve") }
+
 // Candidate is a new agent that is on trial.
 func (s State) Candidate() string { return s.join("bin", "berth-candidate") }
 
@@ -91,6 +94,6 @@ func (s State) Root() string { return s.join("data", "root") }
 func (s State) Entries() []string {
 	return []string{
 		filepath.Dir(s.Binary()), s.Store(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
-		s.Committed(), s.Journal(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
+		s.Committed(), s.Journal(), s.Reserve(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
 	}
 }

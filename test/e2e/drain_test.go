@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/test/lab"
 )
@@ -50,6 +51,17 @@ func TestDrain(t *testing.T) {
 
 	awaitEnd(t, h, drain("1s", "false"), "DrainFailed", guarded.Name, budget)
 	wantCordon("after a failure", false)
+
+	op = drain("1h", "false")
+	awaitMessage(t, h, op, budget)
+	h.MustRun("sh", "-c", "echo damaged >"+hostpath.DefaultState.Journal()+"; systemctl restart berth-agent")
+	awaitEnd(t, h, op, "NoRecord")
+	lab.Await(t, "the cordon of a lost operation to be lifted", func() error {
+		if n := h.Node(); n.Spec.Unschedulable {
+			return fmt.Errorf("it is there, with %v", n.Annotations)
+		}
+		return nil
+	})
 
 	op = drain("1h", "false")
 	awaitMessage(t, h, op, budget)

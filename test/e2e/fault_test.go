@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/test/lab"
 )
 
@@ -67,6 +68,14 @@ func TestFullDisk(t *testing.T) {
 	t.Run("under a running node", func(t *testing.T) {
 		h.MustRun("sh", "-c", `fallocate -l $(( $(df -B1 --output=avail /var/lib/berth | tail -1) - 8000000 )) /var/lib/berth/filler`)
 		wantCause(t, h, v1alpha3.MachineConditionNodeHealthy, "DiskFull", "/var/lib/berth is full")
+
+		// With not a block left, an operation still has room for its journal.
+		h.Run("sh", "-c", "cat /dev/zero >>/var/lib/berth/filler")
+		unreachable := parameters{operation.ParamDownloadURL: "https://127.0.0.1:1/berth"}
+		op := order(t, h, v1alpha3.OperationAgentUpgrade, unreachable)
+		awaitMessage(t, h, op, "connection refused")
+		h.Cluster.Kubectl(t, "delete", "machineoperation", op.Name)
+
 		h.MustRun("rm", "/var/lib/berth/filler")
 		awaitWell(t, h)
 	})

@@ -84,14 +84,22 @@ func wantStarts(t *testing.T, h *lab.TestHost, hostBoots, machineStarts int) {
 func journalMoment(o lab.Opening) string {
 	var journal struct {
 		Data struct {
-			Current struct{ Progress operation.Progress }
+			Current struct {
+				Progress operation.Progress
+				// Download and TryAgent write these in their middle.
+				Upgrade struct{ SHA256, Verdict json.RawMessage }
+			}
 		}
 	}
 	name := filepath.Base(hostpath.DefaultState.Journal())
 	raw, _ := os.ReadFile(filepath.Join(o.Dir, name))
 	_ = json.Unmarshal(raw, &journal) // Until the first operation there is none.
 	_, leaving := os.Lstat(filepath.Join(o.Dir, filepath.Base(hostpath.DefaultState.ResetMark())))
-	switch step := string(journal.Data.Current.Progress.Step); {
+	step, upgrade := string(journal.Data.Current.Progress.Step), journal.Data.Current.Upgrade
+	if (step == string(operation.Download) && upgrade.SHA256 != nil) || (step == string(operation.TryAgent) && upgrade.Verdict != nil) {
+		step = "the end of " + step
+	}
+	switch {
 	case !strings.HasPrefix(o.Command, hostpath.DefaultState.Binary()+" daemon"):
 		return ""
 	case leaving == nil && step == "":

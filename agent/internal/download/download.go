@@ -30,6 +30,9 @@ var ErrUnfit = errors.New("the download is no use")
 // maxSize bounds a download, and the program in it.
 const maxSize = 256 << 20
 
+// stallLimit is how long a server may send nothing.
+const stallLimit = time.Minute
+
 // Get opens a URL. Unless the content will be verified by its hash, it follows no redirect away from HTTPS.
 func Get(ctx context.Context, address string, verified bool) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -82,7 +85,9 @@ func Program(open func() (io.ReadCloser, error), wantSum, to string) (string, er
 	defer file.Cleanup() //nolint:errcheck // A leftover is swept by the next download.
 
 	downloaded, program := sha256.New(), sha256.New()
-	source := &recorder{r: io.TeeReader(limit(body), downloaded)}
+	stall := time.AfterFunc(stallLimit, func() { body.Close() })
+	defer stall.Stop()
+	source := &recorder{r: io.TeeReader(limit(body), downloaded), stall: stall}
 	buffered := bufio.NewReader(source)
 	content, unfit := unpack(buffered)
 	if unfit == nil {
@@ -154,10 +159,15 @@ type recorder struct {
 	r   io.Reader
 	w   io.Writer
 	err error
+	// stall is put off by each read.
+	stall *time.Timer
 }
 
 func (r *recorder) Read(p []byte) (int, error) {
 	n, err := r.r.Read(p)
+	if !r.stall.Reset(stallLimit) && err != nil {
+		err = fmt.Errorf("the server sent nothing for %s", stallLimit)
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		r.err = err
 	}

@@ -4,6 +4,7 @@ package deadlines
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -15,14 +16,19 @@ import (
 	"github.com/berth-project/berth/internal/fleet"
 )
 
+// timeToReport is what a new leader gives agents before it takes their silence for theirs. An outage of the API
+// server ends every leadership, and has silenced them too.
+const timeToReport = 5 * time.Minute
+
 type reconciler struct {
-	client client.Client
-	live   client.Reader
+	client       client.Client
+	live         client.Reader
+	leadingSince func() time.Time
 }
 
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
-	r := reconciler{mgr.GetClient(), mgr.GetAPIReader()}
+	r := reconciler{mgr.GetClient(), mgr.GetAPIReader(), sync.OnceValue(time.Now)}
 	return ctrl.NewControllerManagedBy(mgr).Named("deadlines").For(&v1alpha3.MachineOperation{}).
 		Watches(&v1alpha3.Machine{}, handler.EnqueueRequestsFromMapFunc(r.operationsOf)).
 		Complete(reconcile.AsReconciler(r.client, r))
@@ -49,6 +55,9 @@ func (r reconciler) Reconcile(ctx context.Context, op *v1alpha3.MachineOperation
 		return ctrl.Result{}, err
 	}
 	v := judge(op, m, now)
+	if wait := r.leadingSince().Add(timeToReport).Sub(now); v.reason == reasonRunLimit && wait > 0 {
+		return ctrl.Result{RequeueAfter: wait}, nil
+	}
 	// A failure is for good, so the cache's word is not enough.
 	if v.phase == v1alpha3.OperationPhaseFailed {
 		if m, err = fleet.MachineNamed(ctx, r.live, op.Spec.MachineRef); err != nil {
