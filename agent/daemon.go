@@ -90,8 +90,7 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	}
 	if leaving, err := bootstrap.PendingReset(state); leaving || err != nil {
 		if err == nil {
-			slog.Info("finishing the reset of this host")
-			_, err = bootstrap.FinishReset(ctx, state)
+			err = finishReset(ctx, state)
 		}
 		return nil, cmp.Or(err, errExit)
 	}
@@ -139,14 +138,7 @@ func newDaemon(state hostpath.State) (*daemon, error) {
 	}
 	d.operations = &runner{daemon: d, journal: journalled}
 	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped())
-	c := d.cfg.Controller
-	d.link, err = controllerlink.Open(controllerlink.Options{
-		Name:       d.cfg.Name,
-		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA},
-		TPM:        d.cfg.Identity.TPMPath(),
-		StateDir:   string(state),
-		Changed:    d.changed,
-	})
+	d.link, err = openLink(d.cfg, state, d.changed)
 	return d, err
 }
 

@@ -39,7 +39,7 @@ func (r *ResetResult) leave(sentences []string, err error) error {
 }
 
 // ofMembership are the parts of the machine's root that belong to one stay in a cluster, and go even if data is kept.
-var ofMembership = []string{node.KubeletPKI, cniConfigDir, "/var/lib/cni", "/var/lib/calico"}
+var ofMembership = []string{"." + node.KubeletPKI, "." + cniConfigDir, "./var/lib/cni", "./var/lib/calico"}
 
 const cniConfigDir = "/etc/cni/net.d"
 
@@ -117,13 +117,13 @@ func UndoHost(ctx context.Context, state hostpath.State, purge bool) (r ResetRes
 		return r, err
 	}
 
+	// The walk starts at the machine's root, because the kubelet's credentials must also go from a data disk mounted there.
+	if err := r.leave(erase.Below(ctx, state.Root(), ofMembership...)); err != nil {
+		return r, err
+	}
 	doomed := []string{state.Committed(), state.JoinToken(), state.Slots(), state.Store()}
 	if purge {
 		doomed = append(doomed, state.Root())
-	} else {
-		for _, path := range ofMembership {
-			doomed = append(doomed, filepath.Join(state.Root(), path))
-		}
 	}
 	if err := r.leave(eraseInState(ctx, state, doomed...)); err != nil {
 		return r, err

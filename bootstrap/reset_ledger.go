@@ -75,11 +75,15 @@ func usualEntries(state hostpath.State) []ledger.Entry {
 	})
 }
 
-// otherRouter names a bridge of Docker, libvirt, Podman, LXC or Incus. Each turns forwarding on only when it starts.
+// otherRouter names a bridge of Docker, libvirt, Podman, LXC or Incus, or a VPN's link. Each turns forwarding on only
+// when it starts.
 func otherRouter() string {
 	links, _ := net.Interfaces()
 	for _, link := range links {
-		for _, pattern := range []string{"docker*", "br-????????????", "virbr*", "podman*", "cni-podman*", "lx[cd]br*", "incusbr*"} {
+		for _, pattern := range []string{
+			"docker*", "br-????????????", "virbr*", "podman*", "cni-podman*", "lx[cd]br*", "incusbr*",
+			"wg*", "tun[0-9]*", "tap[0-9]*", "tailscale*",
+		} {
 			if match, _ := path.Match(pattern, link.Name); match {
 				return link.Name
 			}

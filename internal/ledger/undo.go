@@ -74,7 +74,8 @@ func (e Entry) undoSysctl() (left string) {
 // when it is the same as Berth's.
 func askedFor(key, value string) (file string) {
 	files, _ := filepath.Glob("/etc/sysctl.d/*.conf")
-	for _, file := range append(files, "/etc/sysctl.conf") {
+	volatile, _ := filepath.Glob("/run/sysctl.d/*.conf")
+	for _, file := range slices.Concat(files, volatile, []string{"/etc/sysctl.conf", "/etc/ufw/sysctl.conf"}) {
 		text, _ := os.ReadFile(file)
 		for line := range strings.Lines(string(text)) {
 			name, wish, _ := strings.Cut(line, "=")

@@ -8,25 +8,22 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/berth-project/berth/agent"
 	"github.com/berth-project/berth/bootstrap"
-	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/cli/output"
-	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/lockfile"
 	"github.com/berth-project/berth/internal/systemd"
 )
-
-// reportTimeout bounds the wait for a cluster that may be gone for good.
-const reportTimeout = 5 * time.Second
 
 type resetReport struct {
 	// Found is false if the state folder held nothing of Berth's.
@@ -69,6 +66,8 @@ func resetCommand() *cobra.Command {
 				return errors.New("nothing was changed")
 			}
 		}
+		// A dropped SSH connection must not leave half a reset.
+		signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 		if err := report.reset(ctx, func() error { return bootstrap.BeginReset(state, *purge) }); err != nil {
 			return fmt.Errorf("%w\nThe reset is not finished; run it again", err)
 		}
@@ -93,7 +92,7 @@ func stateToReset(flag string) (hostpath.State, error) {
 func announceReset(w io.Writer, state hostpath.State, purge bool) {
 	fmt.Fprintln(w, "This stops all pods on this host without draining them, takes it out of its cluster, and removes Berth.")
 	if purge {
-		fmt.Fprintf(w, "All workload data in %s is DELETED, except on mounts.\n", state.Data())
+		fmt.Fprintf(w, "All workload data in %s is DELETED, except on mounts, and so is any key file.\n", state.Data())
 	} else {
 		fmt.Fprintf(w, "Workload data stays in %s.\n", state.Data())
 	}
@@ -136,13 +135,13 @@ func (r *resetReport) reset(ctx context.Context, begin func() error) error {
 		if err := begin(); err != nil {
 			return err
 		}
-		// The kubelet stops first, or it would register again the Node that the controller is about to remove.
 		if err := systemd.Unit(hostpath.MachineUnit).Stop(ctx); err != nil {
 			return err
 		}
-		if err := r.tellCluster(ctx, state); err != nil {
+		if r.Machine, err = agent.ReportReset(ctx, r.StateDir); err != nil {
 			r.ClusterError = err.Error()
 		}
+		r.ClusterTold = r.Machine != "" && err == nil
 	}
 	if r.ResetResult, err = bootstrap.FinishReset(ctx, state); err != nil {
 		return err
@@ -153,40 +152,6 @@ func (r *resetReport) reset(ctx context.Context, begin func() error) error {
 	return nil
 }
 
-func (r *resetReport) tellCluster(ctx context.Context, state hostpath.State) error {
-	if _, err := os.Stat(state.Credential()); err != nil {
-		return nil //nolint:nilerr // The host was never admitted, or an earlier reset has got past this.
-	}
-	cfg, _ := config.LastGood(state).Load()
-	if cfg == nil {
-		installed, err := config.Installed.Load()
-		if err != nil {
-			return err
-		}
-		cfg = &installed
-	}
-	r.Machine = cfg.Name
-	c := cfg.Controller
-	link, err := controllerlink.Open(controllerlink.Options{
-		Name:       cfg.Name,
-		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA},
-		TPM:        cfg.Identity.TPMPath(),
-		StateDir:   string(state),
-		Changed:    func() {},
-	})
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
-	defer cancel()
-	// A stored credential that has expired is replaced by proving the key.
-	if err = link.ReportReset(ctx); err != nil && link.Renew(ctx) == nil {
-		err = link.ReportReset(ctx)
-	}
-	r.ClusterTold = err == nil
-	return err
-}
-
 func printReset(w io.Writer, r resetReport) {
 	if r.Found {
 		fmt.Fprintln(w, "This host is reset.")
@@ -195,7 +160,8 @@ func printReset(w io.Writer, r resetReport) {
 	}
 	name := cmp.Or(r.Machine, "NAME")
 	if r.ClusterTold {
-		fmt.Fprintf(w, "The cluster knows, and removes the Node. The Machine %s stays, so this host can join again without a token.\n", name)
+		fmt.Fprintf(w, "The cluster knows, and removes the Node unless someone has cordoned or tainted it.\n"+
+			"The Machine %s stays, so a host that still has its TPM or key file can join again without a token.\n", name)
 	} else if r.ClusterError != "" {
 		fmt.Fprintf(w, "The cluster was not told: %s\n", r.ClusterError)
 		fmt.Fprintf(w, "Its Node stays NotReady: run `kubectl delete node %s`, and `kubectl delete machine %[1]s` unless this host will join again.\n", name)
