@@ -1,4 +1,4 @@
-# The controller compares these objects with the cluster's before it issues a token, so defaults are spelled out.
+# The controller checks a digest of these objects (revision.go) before it issues a token, so defaults are spelled out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -46,6 +46,17 @@ spec:
       expression: variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
     - name: othersAfter
       expression: variables.after.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
+    - name: targets
+      expression: variables.after.?targets.orValue([])
+    # Each object that an agent can write with a time or a number in it, in groups, since CEL cannot flatten a list.
+    - name: written
+      expression: >-
+        [dyn([variables.after, variables.after.?configuration.orValue(dyn({})), variables.after.?machines.orValue(dyn({}))]),
+        dyn(variables.after.?conditions.orValue([]).filter(c, c.type in variables.conditions)),
+        dyn(variables.targets),
+        dyn(variables.targets.map(t, t.?bootMedia.orValue(dyn({})))),
+        dyn(variables.targets.map(t, t.?input.?providerRef.orValue(dyn({}))))] +
+        variables.targets.map(t, t.?conditions.orValue(dyn([])))
   validations:
     - expression: variables.machine || variables.operation || variables.csr
       reason: Forbidden
@@ -84,6 +95,14 @@ spec:
         variables.othersBefore.all(c, c in variables.othersAfter))
       reason: Forbidden
       message: an agent may change only the condition Completed of an operation
+    # The schema passes times and numbers that Go cannot decode, and one of them fails every list of the kind.
+    - expression: >-
+        !(variables.machine || variables.operation) || variables.written.all(group, group.all(o, o.all(k,
+        k.endsWith('At') || k.endsWith('Time') ? o[k].matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$') :
+        type(o[k]) == int ? k.endsWith('eneration') || (o[k] >= -2147483648 && o[k] <= 2147483647) :
+        type(o[k]) != double)))
+      reason: Forbidden
+      message: an agent must write times in the form 2026-01-01T00:00:00Z, and numbers whole and within their field's range
     - expression: "!variables.csr || dyn(object).spec.signerName == 'kubernetes.io/kube-apiserver-client-kubelet'"
       reason: Forbidden
       message: an agent may request only a kubelet's client certificate
