@@ -35,6 +35,7 @@ func BootMachine(ctx context.Context, stateDir string) error {
 	if err := bootstrap.PrepareKernel(ctx, state); err != nil {
 		return err
 	}
+	removeTornFiles(state)
 	if err := os.RemoveAll(hostpath.MachineRuntime); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -32,6 +33,9 @@ const (
 	operationPause = 2 * time.Second
 	startingPause  = 500 * time.Millisecond
 )
+
+// idleGCPercent trades processor time, of which an idle agent uses next to none, for memory.
+const idleGCPercent = 25
 
 type daemon struct {
 	cfg     config.Config
@@ -58,6 +62,7 @@ var errExit = errors.New("exiting")
 
 // Run runs the daemon until ctx ends. A value on retry makes it try at once whatever it is waiting to try again.
 func Run(ctx context.Context, stateDir string, retry <-chan os.Signal) error {
+	debug.SetGCPercent(idleGCPercent)
 	for {
 		handover, err := serve(ctx, hostpath.State(stateDir), retry)
 		if err == nil {

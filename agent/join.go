@@ -85,6 +85,7 @@ func (j *join) pull(ctx context.Context) error {
 	j.certificate = sync.OnceValue(func() error { return j.ensureCertificate(ctx, j.spec.Name) })
 	go j.certificate() //nolint:errcheck // The next step takes the result.
 
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
 	store, err := image.Open(j.state.Store())
 	if err != nil {
 		return err

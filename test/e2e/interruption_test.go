@@ -67,13 +67,21 @@ func TestPowerCutDuringAJoinNeedsNobody(t *testing.T) {
 	awaitWell(t, h)
 }
 
-func TestLostKubeletCertificateIsReplaced(t *testing.T) {
+// A container host loses no unsynced write, so this test empties the files that a real power cut would.
+func TestFilesTornByAPowerCutAreReplaced(t *testing.T) {
 	t.Parallel()
 	h := lab.Host(t)
 	h.Join()
-	wantSuccess(t, h.Berth("shell", "sh", "-c", "rm /var/lib/kubelet/pki/kubelet-client-*"))
+	pod := h.Cluster.RunPod(t, h.Name())
+	awaitExec := func() {
+		t.Helper()
+		lab.Await(t, "a command to run in the pod", func() error { return h.Cluster.Exec(pod, "true").Err() })
+	}
+	awaitExec()
+	wantSuccess(t, h.Berth("shell", "sh", "-c", "truncate -s 0 /var/lib/kubelet/pki/kubelet-* /var/lib/cni/results/*"))
 	h.PowerCycle()
 	awaitWell(t, h)
+	awaitExec()
 }
 
 // This test stops parts of the shared cluster, so it runs alone.
