@@ -12,10 +12,12 @@ import (
 
 	certv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/jointoken"
 	"github.com/berth-project/berth/test/lab"
@@ -118,7 +120,7 @@ func TestServingCertificatesOnlyForTheOwnAddresses(t *testing.T) {
 
 	for address, says := range map[string]string{
 		"192.0.2.2":              "address of Node " + foreign,
-		"192.0.2.3":              "address of Node " + neighbour.name,
+		"192.0.2.3":              "put Machines " + a.name + " and " + neighbour.name + " in different Sites",
 		"127.0.0.2":              "loopback",
 		service.Spec.ClusterIP:   "address of the API server",
 		"kubernetes.default.svc": "own name",
@@ -126,7 +128,20 @@ func TestServingCertificatesOnlyForTheOwnAddresses(t *testing.T) {
 	} {
 		wantAnswer(t, c, submit(t, a.kubelet, servingRequest(t, a.name, a.name, address)), certv1.CertificateDenied, says)
 	}
+	denied := func() *metav1.Condition {
+		return meta.FindStatusCondition(readMachine(t, c, a.name).Status.Conditions, v1alpha3.MachineConditionServingCertificateDenied)
+	}
+	wantAnswer(t, c, submit(t, a.kubelet, servingRequest(t, a.name, "192.0.2.3")), certv1.CertificateDenied, "Sites")
+	wantAnswer(t, c, submit(t, a.kubelet, clientRequest(t, a.name)), certv1.CertificateApproved, a.name)
+	if got := denied(); got == nil || got.Status != metav1.ConditionTrue || !strings.Contains(got.Message, "different Sites") {
+		t.Errorf("after a denial the condition is %+v", got)
+	}
+	awaitPhase(t, c, a.name, v1alpha3.MachinePhaseProvisioning, "first report")
+	wantAnswer(t, c, submit(t, a.kubelet, servingRequest(t, a.name, "192.0.2.1")), certv1.CertificateApproved, a.name)
 	wantAnswer(t, c, unlisted, certv1.CertificateDenied, "lists the address 192.0.2.99")
+	if got := denied(); got != nil {
+		t.Errorf("after an approval, and the denial of an older request, the condition is %+v", got)
+	}
 
 	// These are older than the request whose patience has just run out.
 	for _, csr := range others {

@@ -145,6 +145,21 @@ func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {
 	pluginSays(t, c, []string{"uninstall", "--force"}, 1, "Machines exist")
 	c.Kubectl(t, "delete", "machines", "--all")
 	pluginSays(t, c, []string{"uninstall"}, 1, "lost:\n  machineconfigurations: shops\n  Secret berth-system/logins\nSave")
+	c.Kubectl(t, "-n", clusterconfig.Namespace, "create", "configmap", "notes")
+	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "create", "serviceaccount", "tool")
+	c.Apply(t, `apiVersion: v1
+kind: Pod
+metadata: {name: tool, namespace: berth-machines}
+spec: {serviceAccountName: tool, containers: [{name: tool, image: registry.test/tool}]}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data, namespace: berth-machines}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
+	pluginSays(t, c, []string{"uninstall"}, 1,
+		"logins\n  ConfigMap berth-system/notes\n  Pod berth-machines/tool\n  PersistentVolumeClaim berth-machines/data\nSave")
+	// The lab runs no controller that would release the claim.
+	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "patch", "pvc", "data", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 
 	// A finalizer holds up the first try, as any interruption might.
 	finalizers := func(list string) {
