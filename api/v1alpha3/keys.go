@@ -14,6 +14,8 @@ const (
 
 // Annotations.
 const (
+	// AnnotationKeyHash, on a Node, a ServiceAccount or a Machine, names the key of the host that it was made for.
+	AnnotationKeyHash = "berth.unbounded-cloud.io/key-hash"
 	// AnnotationProvider, on a Machine, names the provider that reboots and reinstalls its host.
 	AnnotationProvider = "unbounded-cloud.io/provider"
 	// AnnotationConfigurationVersion, on a Node, names the MachineConfigurationVersion that it runs.

@@ -29,7 +29,7 @@ import (
 const AnnotationPrefix = "berth.unbounded-cloud.io/"
 
 // KeyHashAnnotation names the host for which a Node, an account or a Machine was made.
-const KeyHashAnnotation = AnnotationPrefix + "key-hash"
+const KeyHashAnnotation = v1alpha3.AnnotationKeyHash
 
 const (
 	byNodeName = "nodeName"
@@ -114,7 +114,7 @@ func Owner(ctx context.Context, cache client.Reader, nodeName string) (*v1alpha3
 	return nil, err
 }
 
-// NodeOf returns the Node of a Machine, or nil if it has none yet.
+// NodeOf returns the Node of a Machine, or nil if it has none. After a reset, the name may be a stranger's.
 func NodeOf(ctx context.Context, cache client.Reader, m *v1alpha3.Machine) (*corev1.Node, error) {
 	if !OwnsNode(m) {
 		return nil, nil
@@ -122,6 +122,9 @@ func NodeOf(ctx context.Context, cache client.Reader, m *v1alpha3.Machine) (*cor
 	var n corev1.Node
 	if err := cache.Get(ctx, client.ObjectKey{Name: NodeName(m)}, &n); err != nil {
 		return nil, client.IgnoreNotFound(err)
+	}
+	if m.WasReset() && !m.HasMarked(&n) {
+		return nil, nil
 	}
 	return &n, nil
 }

@@ -4,18 +4,12 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 )
 
-// WasReset reports whether a Machine's agent has said that it left its host. Enrolment takes that word back before a
-// new kubelet can get a certificate, so it is never about a Node that registered later.
-func WasReset(m *v1alpha3.Machine) bool {
-	c := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
-	return c != nil && c.Status == metav1.ConditionFalse && c.Reason == v1alpha3.ReasonReset
-}
+// WasReset reports whether a Machine's agent has said that it left its host.
+func WasReset(m *v1alpha3.Machine) bool { return m.WasReset() }
 
 // derivedTaints are those that Kubernetes works out from a Node's state, and would put on a new Node too.
 var derivedTaints = []string{

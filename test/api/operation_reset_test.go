@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/jointoken"
+	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/test/lab"
 )
 
@@ -17,7 +18,7 @@ func (w worker) hasNode(t *testing.T) {
 
 func (w worker) carriesOutReset(t *testing.T, op *v1alpha3.MachineOperation) {
 	t.Helper()
-	w.reports(t, op, opInProgress, "undoing")
+	w.reportsAt(t, op, operation.UndoHost, opInProgress, "undoing")
 	w.says(t, "False", v1alpha3.ReasonReset)
 	w.reports(t, op, opComplete, "the data is kept")
 }
@@ -74,4 +75,23 @@ func TestOperationLocalResetShedsNothing(t *testing.T) {
 	w.hasNode(t)
 	c.Kubectl(t, "taint", "node", w.name, "quarantine-")
 	awaitGone(t, c, nodeNamed(w.name))
+}
+
+func TestOperationResetSparesAForeignNode(t *testing.T) {
+	t.Parallel()
+	c := lab.API(t)
+	w := newWorker(t, c, "succeeded", jointoken.Spec{})
+	op := placeOrder(t, c, opSpec{MachineRef: w.name, OperationKind: "AgentReset"})
+	w.reportsAt(t, op, operation.UndoHost, opInProgress, "undoing")
+	w.says(t, "False", v1alpha3.ReasonReset)
+	awaitGone(t, c, nodeNamed(w.name))
+
+	foreign := nodeNamed(w.name)
+	register(t, c, c.Client, foreign)
+	w.reports(t, op, opComplete, "the data is kept")
+	awaitOrder(t, c, op, "NodeRemoved", "ForeignNode", "not marked")
+	succeed(t, c.Client.Get(t.Context(), client.ObjectKeyFromObject(foreign), foreign))
+	if mark := foreign.Annotations[v1alpha3.AnnotationKeyHash]; mark != "" {
+		t.Errorf("the foreign Node is marked with %s", mark)
+	}
 }

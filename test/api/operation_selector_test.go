@@ -208,3 +208,19 @@ func TestOperationSelectorSurvivesAFailover(t *testing.T) {
 	awaitOrder(t, c, reset, "NodeRemoved", "JoinedAgain", "")
 	back.hasNode(t)
 }
+
+func TestOperationSelectorWaitsForACancelledChild(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, lab.API(t), 2)
+	mistaken := p.order(t, opSpec{OperationKind: "HostSoftReboot"}, "")
+	p.await(t, mistaken, "rw")
+	child := p.ends(t, mistaken, 0, opInProgress)
+	succeed(t, p.c.Client.Delete(t.Context(), mistaken))
+	succeed(t, p.c.Client.Delete(t.Context(), child))
+
+	corrected := p.order(t, opSpec{OperationKind: "NodeReboot"}, "")
+	awaitOrder(t, p.c, corrected, "Blocked", "OtherOperations", p.workers[0].name)
+	p.workers[0].reports(t, child, opFailed, "cancelled")
+	awaitGone(t, p.c, child)
+	p.await(t, corrected, "rw")
+}

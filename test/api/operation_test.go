@@ -47,6 +47,7 @@ func (w worker) comesUp(t *testing.T) {
 	w.says(t, "True", v1alpha3.ReasonSucceeded)
 	w.nodeIs(t, corev1.ConditionTrue)
 	awaitPhase(t, w.c, w.name, v1alpha3.MachinePhaseReady, "")
+	awaitNode(t, w.c, w.name, "its mark", func(n *corev1.Node) bool { return n.Annotations[v1alpha3.AnnotationKeyHash] != "" })
 }
 
 func (w worker) says(t *testing.T, bootstrapped, reason string) {
@@ -70,7 +71,12 @@ func (w worker) apply(t *testing.T, op *v1alpha3.MachineOperation, status v1alph
 
 func (w worker) reports(t *testing.T, op *v1alpha3.MachineOperation, phase v1alpha3.OperationPhase, message string) {
 	t.Helper()
-	p := operation.Progress{Phase: phase, Reason: string(phase), Message: message, Step: operation.Drain, Started: time.Now()}
+	w.reportsAt(t, op, operation.Drain, phase, message)
+}
+
+func (w worker) reportsAt(t *testing.T, op *v1alpha3.MachineOperation, step operation.Step, phase v1alpha3.OperationPhase, message string) {
+	t.Helper()
+	p := operation.Progress{Phase: phase, Reason: string(phase), Message: message, Step: step, Started: time.Now()}
 	if p.Over() {
 		p.Ended = time.Now()
 	}

@@ -30,6 +30,7 @@ func TestPluginOrdersAreCheckedOffline(t *testing.T) {
 		"reset -l a>1":                                 "cannot compare",
 		"reset -l a --max-unavailable=101%":            "--max-unavailable: must be",
 		"reset a --continue-on-failure":                "without --selector",
+		"reset -l a --continue-on-failure":             "raise --max-unavailable",
 		"reset a --drain-timeout=25h":                  "--drain-timeout must be",
 		"reset a --ttl=-1s":                            "--ttl:",
 		"reset a --start-deadline=0":                   "--start-deadline:",
@@ -98,6 +99,9 @@ func TestPluginAsksBeforeDestructiveWork(t *testing.T) {
 	} {
 		pluginSays(t, c, args, 1, "Machine "+w.name, "data", "add --yes")
 	}
+	for budget, says := range map[string]string{"3": "until 3 have failed", "50%": "stops at the first failure, since"} {
+		pluginSays(t, c, []string{"node-reboot", selector, "--continue-on-failure", "--max-unavailable=" + budget}, 1, says)
+	}
 	asked := func(args ...string) *pluginRun {
 		p := startPlugin(t, c, true, args...)
 		p.shows("[y/N]")
@@ -106,7 +110,7 @@ func TestPluginAsksBeforeDestructiveWork(t *testing.T) {
 	for _, answer := range []string{"\n", "no\n", "\x04"} {
 		p := asked("reset", w.name, "--purge")
 		p.types(answer)
-		p.ends(1, "DELETED for good", "nothing was done")
+		p.ends(1, "DELETED for good", "key file is deleted", "nothing was done")
 	}
 	p := asked("reset", selector)
 	newWorker(t, c, "latecomer", jointoken.Spec{Labels: group.label})
@@ -181,7 +185,7 @@ func TestPluginWithoutAController(t *testing.T) {
 			succeed(t, applyStatus(t, c.Client, "test", name, `{identity: {keyHash: "sha256:aa"}, bootstrap: {nodeName: `+name+`-node}, conditions: [`+
 				conditionYAML("AgentBootstrapped", "False", v1alpha3.ReasonReset, "")+"]}"))
 			n := nodeNamed(name + "-node")
-			n.Annotations = map[string]string{"berth.unbounded-cloud.io/key-hash": mark}
+			n.Annotations = map[string]string{v1alpha3.AnnotationKeyHash: mark}
 			register(t, c, c.Client, n)
 			pluginSays(t, c, []string{"remove", name, "--yes"}, 0, "no host to reset", "Deleted machine/"+name)
 		}

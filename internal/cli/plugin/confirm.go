@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/operation"
@@ -28,12 +29,19 @@ func (o *order) destructive() bool {
 
 // consequences says what a destructive operation does to the Machines, their pods and their data.
 func (o *order) consequences(machines []v1alpha3.Machine) []string {
+	return o.consequencesAmong(machines, len(machines))
+}
+
+// consequencesAmong is for some of the matches. A budget in percent is a share of them all.
+func (o *order) consequencesAmong(machines []v1alpha3.Machine, matches int) []string {
 	spec, p := o.op.Spec, o.parameters
 	lines := []string{fmt.Sprintf(effects[spec.OperationKind], nameMachines(machines))}
 	if spec.MachineSelector != nil {
 		failure := "stops at the first failure"
-		if spec.ContinueOnFailure {
-			failure = "goes on after a failure"
+		if limit, _ := intstr.GetScaledValueFromIntOrPercent(spec.MaxUnavailable, matches, false); spec.ContinueOnFailure && limit > 1 {
+			failure = fmt.Sprintf("goes on until %d have failed", limit)
+		} else if spec.ContinueOnFailure {
+			failure += ", since that comes to one Machine; raise --max-unavailable for it to go on"
 		}
 		lines = append(lines, fmt.Sprintf("It takes down at most %s at a time, and %s.", o.maxUnavailable, failure))
 	}
@@ -49,7 +57,8 @@ func (o *order) consequences(machines []v1alpha3.Machine) []string {
 		lines = append(lines, "Pods are stopped without a drain, whatever their PodDisruptionBudgets say.")
 	}
 	if p.Purge {
-		return append(lines, "Workload data that the node kept on the host is DELETED for good. Mounted volumes and host folders are left alone.")
+		return append(lines, "Workload data that the node kept on the host is DELETED for good. Mounted volumes and host folders are left alone.",
+			"A host's key file is deleted too, so one without a TPM cannot join again as the same Machine.")
 	}
 	return append(lines, "Workload data stays on the host.")
 }

@@ -65,7 +65,7 @@ func newOrder(kube *genericclioptions.ConfigFlags, kind v1alpha3.OperationKind, 
 	f := cmd.Flags()
 	f.StringVarP(&o.selector, "selector", "l", "", "act on the Machines whose labels match `SELECTOR`")
 	f.StringVar(&o.maxUnavailable, "max-unavailable", "1", "with -l: how many Machines may be down at once, as a `number` or a percentage")
-	f.BoolVar(&o.continueOnFailure, "continue-on-failure", false, "with -l: go on to the other Machines after one has failed")
+	f.BoolVar(&o.continueOnFailure, "continue-on-failure", false, "with -l: go on after a failure, until as many have failed as --max-unavailable allows")
 	if operation.Disrupts(kind) {
 		defaults, _ := operation.Parse(kind, nil)
 		f.Bool(parameterFlags[operation.ParamDrain], defaults.Drain, "evict the node's pods first, honouring PodDisruptionBudgets")
@@ -73,7 +73,7 @@ func newOrder(kube *genericclioptions.ConfigFlags, kind v1alpha3.OperationKind, 
 		f.Bool(parameterFlags[operation.ParamForce], false, "delete the pods that are left at --drain-timeout, instead of failing")
 	}
 	if kind == v1alpha3.OperationAgentReset {
-		f.Bool(parameterFlags[operation.ParamPurge], false, "also delete the workload data that the node kept on the host")
+		f.Bool(parameterFlags[operation.ParamPurge], false, "also delete the workload data that the node kept on the host, and the host's key file")
 	}
 	f.DurationVar(&o.startDeadline, "start-deadline", 0, "fail if a host has not started this long after its turn came (default 1h)")
 	f.StringVar(&o.ttl, "ttl", defaultTTL.String(), "keep the finished operation for this `duration`; \""+ttlNever+"\" does not delete it")
@@ -137,9 +137,13 @@ func (o *order) readTarget(args []string, spec *v1alpha3.MachineOperationSpec, m
 	case bySelector && len(args) == 0:
 		spec.MachineSelector, err = parseSelector(o.selector)
 		ms.check("selector", err)
+		budget, err := parseBudget(o.maxUnavailable)
+		ms.check("max-unavailable", err)
 		if o.cmd.Flags().Changed("max-unavailable") {
-			spec.MaxUnavailable, err = parseBudget(o.maxUnavailable)
-			ms.check("max-unavailable", err)
+			spec.MaxUnavailable = budget
+		}
+		if o.continueOnFailure && err == nil && *budget == intstr.FromInt32(1) {
+			ms.check("continue-on-failure", errors.New("has no effect with a budget of 1, which the first failure uses up; raise --max-unavailable"))
 		}
 		spec.ContinueOnFailure = o.continueOnFailure
 	case !bySelector && len(args) == 1:

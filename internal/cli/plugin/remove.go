@@ -20,9 +20,6 @@ import (
 	"github.com/berth-project/berth/internal/operation"
 )
 
-// keyHashAnnotation is the controller's mark on a Node, which names the key of its host.
-const keyHashAnnotation = "berth.unbounded-cloud.io/key-hash"
-
 var errHasHost = errors.New("its host has not been reset")
 
 // remover is the remove command. It keeps nothing of its own between runs: a Machine says whether its host is reset.
@@ -111,10 +108,7 @@ func (r *remover) run(args []string) error {
 // hasHost reports whether a host has enrolled as this Machine, and has not been reset since.
 func hasHost(m *v1alpha3.Machine) bool {
 	bootstrapped := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
-	if bootstrapped != nil {
-		return bootstrapped.Reason != v1alpha3.ReasonReset
-	}
-	return m.Status.Identity != nil
+	return !m.WasReset() && (bootstrapped != nil || m.Status.Identity != nil)
 }
 
 func (r *remover) plan(machines []v1alpha3.Machine) (lines []string) {
@@ -133,7 +127,7 @@ func (r *remover) plan(machines []v1alpha3.Machine) (lines []string) {
 		}
 	}
 	if len(hosted) > 0 {
-		lines = append(r.consequences(hosted), "A Machine is deleted once its host is reset.")
+		lines = append(r.consequencesAmong(hosted, len(machines)), "A Machine is deleted once its host is reset.")
 	}
 	if len(empty) > 0 {
 		lines = append(lines, fmt.Sprintf("This deletes %s, with no host to reset. Data that an earlier reset kept is not touched.", nameMachines(empty)))
@@ -233,8 +227,7 @@ func (r *remover) deleteNode(ctx context.Context, c *cluster, m *v1alpha3.Machin
 	if err != nil {
 		return err
 	}
-	// After a reset, the name is free for a Node that has nothing to do with Berth.
-	if node.Annotations[keyHashAnnotation] != m.Status.Identity.KeyHash {
+	if !m.HasMarked(node) {
 		say(r.cmd, "Left Node %s alone, since it is not marked as that of Machine %s.", node.Name, m.Name)
 		return nil
 	}

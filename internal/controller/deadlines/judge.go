@@ -2,7 +2,10 @@ package deadlines
 
 import (
 	"fmt"
+	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
@@ -20,6 +23,10 @@ const (
 
 // headStart is the agent's time to claim an operation before Pending is written, which would make its claim conflict.
 const headStart = 2 * time.Second
+
+// lastWord is the time for an AgentReset's result to follow the word that the host is reset. An outage may have kept
+// the agent from reporting the steps before.
+const lastWord = 30 * time.Second
 
 // verdict is a status to write, if it has a phase, and otherwise when to look again.
 type verdict struct {
@@ -50,7 +57,7 @@ func judge(op *v1alpha3.MachineOperation, m *v1alpha3.Machine, now time.Time) ve
 		return fail(reasonMachineDeleted, "Machine %s is being deleted", name)
 	case fleet.KeyHash(m) == "":
 		return fail(reasonNoHost, "no host has enrolled as Machine %s, so it has no agent to do this; run `berth join` on the host", name)
-	case fleet.WasReset(m):
+	case m.WasReset():
 		return fail(reasonHostReset, "the host of Machine %s was reset, so it has no agent to do this; run `berth join` on the host", name)
 	case !now.Before(deadline):
 		return fail(operation.ReasonNotStarted, "the agent of Machine %s did not start this within %s, and now never will; "+
@@ -78,13 +85,25 @@ func judgeStarted(op *v1alpha3.MachineOperation, m *v1alpha3.Machine, now time.T
 	switch {
 	case m == nil || m.DeletionTimestamp != nil || m.CreationTimestamp.After(started):
 		return fail(reasonMachineDeleted, "Machine %s was deleted while this ran, so its agent cannot report how it ended", name)
-	case fleet.WasReset(m) && op.Spec.OperationKind != v1alpha3.OperationAgentReset:
+	case m.WasReset() && !resetsItself(op):
+		said := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped).LastTransitionTime
+		if due := said.Add(lastWord); op.Spec.OperationKind == v1alpha3.OperationAgentReset && now.Sub(said.Time).Abs() < lastWord {
+			return verdict{again: due}
+		}
 		return fail(reasonHostReset, "the host of Machine %s was reset while this ran", name)
 	case !now.Before(started.Add(limit)):
 		return fail(reasonRunLimit, "the agent of Machine %s has reported no result in %s, so the host's state is unknown; "+
 			"check its power and network. The last report was: %s", name, limit, op.Status.Message)
 	}
 	return verdict{again: started.Add(limit)}
+}
+
+// resetsItself reports whether an AgentReset is past its drain. A reset before that is somebody else's, and has taken
+// away the agent that would report.
+func resetsItself(op *v1alpha3.MachineOperation) bool {
+	steps := operation.Steps(v1alpha3.OperationAgentReset, operation.Parameters{Drain: true})
+	return op.Spec.OperationKind == v1alpha3.OperationAgentReset && len(op.Status.Targets) > 0 &&
+		slices.Index(steps, operation.Step(op.Status.Targets[0].Stage)) > slices.Index(steps, operation.Drain)
 }
 
 // status keeps what the agent has told of its progress.

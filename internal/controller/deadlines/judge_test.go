@@ -37,3 +37,26 @@ func TestStartedOperationEnds(t *testing.T) {
 		}
 	}
 }
+
+func TestResetOnTheHostEndsAnAgentResetThatIsNotPastItsDrain(t *testing.T) {
+	m := &v1alpha3.Machine{Status: v1alpha3.MachineStatus{Conditions: []metav1.Condition{
+		{Type: v1alpha3.MachineConditionAgentBootstrapped, Status: metav1.ConditionFalse, Reason: v1alpha3.ReasonReset, LastTransitionTime: metav1.Now()},
+	}}}
+	for stage, reason := range map[v1alpha3.OperationStage]string{
+		"": reasonHostReset, "Claim": reasonHostReset, "Drain": reasonHostReset, "StopMachine": "", "UndoHost": "", "Report": "",
+	} {
+		op := &v1alpha3.MachineOperation{
+			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()},
+			Spec:       v1alpha3.MachineOperationSpec{MachineRef: "m", OperationKind: v1alpha3.OperationAgentReset},
+			Status: v1alpha3.MachineOperationStatus{
+				Phase: v1alpha3.OperationPhaseInProgress, Targets: []v1alpha3.MachineOperationTargetStatus{{Stage: stage}},
+			},
+		}
+		if got := judge(op, m, time.Now()); got.reason != "" {
+			t.Errorf("at %q, the agent has no time for its result: %+v", stage, got)
+		}
+		if got := judge(op, m, time.Now().Add(lastWord)); got.reason != reason {
+			t.Errorf("at %q: got %+v", stage, got)
+		}
+	}
+}

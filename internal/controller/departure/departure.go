@@ -5,9 +5,13 @@ package departure
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -25,7 +29,17 @@ type remover struct {
 
 type (
 	claims struct{ remover }
-	orders struct{ remover }
+	orders struct {
+		remover
+		// failingSince is kept here, since an operation's own times are its agent's word. There is one worker.
+		failingSince map[types.UID]time.Time
+	}
+)
+
+// A removal that keeps failing is given up, since a parent and a TTL wait for its outcome.
+const (
+	patience = 3 * time.Minute
+	retry    = 5 * time.Second
 )
 
 // Add runs this concern on the leader.
@@ -34,7 +48,7 @@ func Add(mgr ctrl.Manager) error {
 	return errors.Join(
 		fleet.ReconcileWithNode(mgr, "departure-claims", claims{r}),
 		ctrl.NewControllerManagedBy(mgr).Named("departure-orders").For(&v1alpha3.MachineOperation{}).
-			Complete(reconcile.AsReconciler(r.client, orders{r})),
+			Complete(reconcile.AsReconciler(r.client, orders{r, map[types.UID]time.Time{}})),
 	)
 }
 
@@ -58,20 +72,35 @@ func (r claims) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result
 }
 
 func mayGo(m *v1alpha3.Machine, n *corev1.Node) bool {
-	return fleet.WasReset(m) && n.DeletionTimestamp == nil && len(fleet.Restraints(m, n)) == 0
+	return m.WasReset() && m.HasMarked(n) && n.DeletionTimestamp == nil && len(fleet.Restraints(m, n)) == 0
 }
 
 // Reconcile marks every finished AgentReset, also a failed one, so that an agent cannot revive the order later.
 func (r orders) Reconcile(ctx context.Context, op *v1alpha3.MachineOperation) (ctrl.Result, error) {
 	if !fleet.AwaitsNodeRemoval(op) {
+		delete(r.failingSince, op.UID)
 		return ctrl.Result{}, nil
 	}
 	outcome, err := r.follow(ctx, op)
-	if err != nil {
+	if apierrors.IsConflict(err) {
 		return ctrl.Result{}, err
+	} else if err != nil {
+		if !r.givesUp(op.UID, time.Now()) {
+			ctrl.LoggerFrom(ctx).Error(err, "cannot remove the Node of a host that was reset", "machine", op.Spec.MachineRef)
+			return ctrl.Result{RequeueAfter: retry}, nil
+		}
+		outcome = kept("RemovalRefused", fleet.Clip(fmt.Sprintf("gave up after %s, so delete the Node yourself: %v", patience, err), 1000))
 	}
 	outcome.Type = v1alpha3.MachineOperationConditionNodeRemoved
 	return ctrl.Result{}, fleet.IgnoreStale(fleet.ApplyOperationCondition(ctx, r.client, op, "departure", outcome))
+}
+
+// givesUp notes a failure, and reports whether they have gone on for too long.
+func (r orders) givesUp(op types.UID, now time.Time) bool {
+	if _, failing := r.failingSince[op]; !failing {
+		r.failingSince[op] = now
+	}
+	return now.Sub(r.failingSince[op]) >= patience
 }
 
 func kept(reason, message string) metav1.Condition {
@@ -102,6 +131,9 @@ func (r orders) follow(ctx context.Context, op *v1alpha3.MachineOperation) (outc
 		if rejoined(m, op) {
 			return kept("JoinedAgain", "Node "+name+" stays, since a host has joined under this name after the reset"), nil
 		}
+		if !m.HasMarked(&n) {
+			return kept("ForeignNode", "Node "+name+" stays, since it is not marked with this Machine's key; if it is the Machine's, delete it"), nil
+		}
 		return removed, r.remove(ctx, &n)
 	}
 	// The Machine was deleted on the heels of the reset.
@@ -109,7 +141,7 @@ func (r orders) follow(ctx context.Context, op *v1alpha3.MachineOperation) (outc
 	if err != nil {
 		return outcome, err
 	}
-	if owner != nil && owner.Name != op.Spec.MachineRef || n.Annotations[fleet.KeyHashAnnotation] == "" || op.CreationTimestamp.Before(&n.CreationTimestamp) {
+	if owner != nil && owner.Name != op.Spec.MachineRef || n.Annotations[v1alpha3.AnnotationKeyHash] == "" || op.CreationTimestamp.Before(&n.CreationTimestamp) {
 		return kept("MachineDeleted", "the Machine is gone, and Node "+name+" is not known to be its Node; if it is, delete it"), nil
 	}
 	return removed, r.remove(ctx, &n)
@@ -117,5 +149,5 @@ func (r orders) follow(ctx context.Context, op *v1alpha3.MachineOperation) (outc
 
 // rejoined goes by the API server's times alone, which no agent can write.
 func rejoined(m *v1alpha3.Machine, op *v1alpha3.MachineOperation) bool {
-	return !fleet.WasReset(m) && !m.Status.Bootstrap.IssuedAt.Before(&op.CreationTimestamp)
+	return !m.WasReset() && !m.Status.Bootstrap.IssuedAt.Before(&op.CreationTimestamp)
 }

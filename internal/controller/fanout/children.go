@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/operation"
 )
 
 // finalizer keeps a child until its parent has recorded how it ended. Without it, a missing child could be one that
@@ -54,6 +56,19 @@ func removingNode(child *v1alpha3.MachineOperation) bool {
 	return child.Status.Phase == v1alpha3.OperationPhaseComplete && fleet.AwaitsNodeRemoval(child)
 }
 
+// windDown is how long a deleted child still counts as busy: its agent may be in a step that cannot be cancelled.
+const windDown = 2 * time.Minute
+
+// mayDisrupt reports whether a child has to stay for the budgets of other parents. That includes one that is not
+// deleted, since the garbage collector comes to it only after its parent has gone.
+func mayDisrupt(child *v1alpha3.MachineOperation, now time.Time) bool {
+	if child.Status.IsTerminal() || !operation.Disrupts(child.Spec.OperationKind) {
+		return false
+	}
+	deleted := child.DeletionTimestamp
+	return deleted == nil || child.Status.Phase == v1alpha3.OperationPhaseInProgress && now.Before(deleted.Add(windDown))
+}
+
 func (r *reconciler) createChild(ctx context.Context, parent *v1alpha3.MachineOperation, m member) error {
 	child := newChild(parent, m)
 	r.unseen.Insert(child.Name) // Even a request that fails may have gone through.
@@ -80,7 +95,7 @@ func (r *reconciler) release(ctx context.Context, children []v1alpha3.MachineOpe
 	left := batch
 	for i := range children {
 		child := &children[i]
-		if left == 0 || !slices.Contains(child.Finalizers, finalizer) || removingNode(child) || needed(child.Spec.MachineRef) {
+		if left == 0 || !slices.Contains(child.Finalizers, finalizer) || removingNode(child) || mayDisrupt(child, time.Now()) || needed(child.Spec.MachineRef) {
 			continue
 		}
 		left--

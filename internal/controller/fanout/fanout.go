@@ -82,7 +82,13 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 
 	switch parent := byUID[types.UID(req.Name)]; {
 	case parent == nil:
-		return ctrl.Result{}, r.release(ctx, children, func(string) bool { return false })
+		err = r.release(ctx, children, func(string) bool { return false })
+		// No event marks the end of a deleted child's time to wind down.
+		if !slices.ContainsFunc(children, func(c v1alpha3.MachineOperation) bool {
+			return c.DeletionTimestamp != nil && slices.Contains(c.Finalizers, finalizer)
+		}) {
+			return ctrl.Result{}, err
+		}
 	case parent.Status.Machines == nil:
 		err = r.begin(ctx, parent.DeepCopy())
 	default:
@@ -145,6 +151,11 @@ func (r *reconciler) proceed(ctx context.Context, parent *v1alpha3.MachineOperat
 		if len(d.start) > 0 {
 			if ok, err := r.current(ctx, append(neighbours, own)); !ok {
 				return err
+			}
+			if now := time.Now(); own.stalled(now) {
+				own.skipRest()
+				return r.write(ctx, parent, conclude(own.tally(now), v1alpha3.OperationPhaseFailed, operation.ReasonNotStarted,
+					"no controller gave the next Machine its turn before the start deadline, so the rest were left alone", now))
 			}
 		}
 		if inTheWay, err = r.carryOut(ctx, own, d); err != nil {

@@ -109,7 +109,7 @@ func (r *reconciler) busyMachines(ctx context.Context) (sets.Set[string], error)
 
 func hostOf(ctx context.Context, r client.Reader, of member) (host, error) {
 	m, err := fleet.MachineNamed(ctx, r, of.name, client.UnsafeDisableDeepCopy)
-	if m == nil || m.UID != of.uid || m.DeletionTimestamp != nil || fleet.KeyHash(m) == "" || fleet.WasReset(m) {
+	if m == nil || m.UID != of.uid || m.DeletionTimestamp != nil || fleet.KeyHash(m) == "" || m.WasReset() {
 		return absent, err
 	}
 	n, err := fleet.NodeOf(ctx, r, m)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/operation"
 )
 
 // host is the state of a Machine, whatever the cause.
@@ -74,19 +75,28 @@ type budget struct {
 	active, used sets.Set[string]
 	// transient means that some of it is used by operations, which have deadlines of their own.
 	transient bool
+	// stuck is the part of used that no running operation will free.
+	stuck sets.Set[string]
+	// countsDown is false for a kind that takes nothing down.
+	countsDown bool
 }
 
 // budgetOf counts a parent's own Machines, and those that the parents beside it are working on.
 func budgetOf(r rollout, beside ...rollout) *budget {
-	b := &budget{parent: r.op.Name, limit: r.limit(), active: sets.New(r.at(running)...)}
+	b := &budget{parent: r.op.Name, limit: r.limit(), active: sets.New(r.at(running)...), stuck: sets.New[string]()}
+	b.countsDown = operation.Disrupts(r.op.Spec.OperationKind)
 	for _, other := range beside {
 		b.active.Insert(other.at(running)...)
 	}
 	b.used, b.transient = b.active.Clone(), len(b.active) > 0
 	for _, m := range r.members {
 		busy := m.busy && m.host != absent
-		if m.turn == failed || m.host == down || busy {
+		unavailable := m.turn == failed || m.host == down && b.countsDown
+		if unavailable || busy {
 			b.used.Insert(m.name)
+		}
+		if unavailable && !busy && m.turn != running {
+			b.stuck.Insert(m.name)
 		}
 		b.transient = b.transient || busy
 	}
@@ -96,7 +106,12 @@ func budgetOf(r rollout, beside ...rollout) *budget {
 // admits lets a Machine that is down already go at no cost, since the operation may be its cure. But no more than the
 // limit go at once: Machines that only seem down, cut off from the cluster, would all reboot on their return.
 func (b *budget) admits(m member) bool {
-	return len(b.active) < b.limit && (len(b.used) < b.limit || m.host == down)
+	return len(b.active) < b.limit && (len(b.used) < b.limit || m.host == down && b.countsDown)
+}
+
+// heldUpBy reports whether a Machine is among those that fill the budget until they are cured.
+func (b *budget) heldUpBy(m member) bool {
+	return len(b.stuck) >= b.limit && b.stuck.Has(m.name)
 }
 
 // The reasons of the Blocked condition.
@@ -126,16 +141,21 @@ func plan(r rollout, neighbours []rollout) (d decision) {
 	}
 	var full *budget
 	var busy []string
-	// Those that are down go first, since that may free the budget.
-	for _, state := range []host{down, up} {
+	// Those that are down go last, since a host that is off fails, which may stop the rest. They go sooner only if
+	// nothing else can free the budget.
+	upLeft := false
+	for _, state := range []host{up, down} {
 		for i, m := range r.members {
 			if m.turn != waiting || m.host != state || len(d.start) == batch {
 				continue
 			}
+			if state == down && upLeft && !slices.ContainsFunc(budgets, func(b *budget) bool { return b.heldUpBy(m) }) {
+				continue
+			}
 			if m.busy {
-				busy = append(busy, m.name)
+				busy, upLeft = append(busy, m.name), upLeft || state == up
 			} else if at := slices.IndexFunc(budgets, func(b *budget) bool { return !b.admits(m) }); at >= 0 {
-				full = budgets[at]
+				full, upLeft = budgets[at], upLeft || state == up
 			} else {
 				d.start = append(d.start, i)
 				for _, b := range budgets {

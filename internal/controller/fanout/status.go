@@ -67,9 +67,36 @@ func (r rollout) blocked(o obstacle, now time.Time) metav1.Condition {
 	return c
 }
 
+func (r rollout) patience() time.Duration {
+	return operation.StartDeadline(r.op).Sub(r.op.CreationTimestamp.Time)
+}
+
+// stalled reports whether a parent has stood still for longer than its start deadline, as in an outage of the
+// controller. Nobody expects it to go on then. A wait for other operations has their deadlines instead.
+func (r rollout) stalled(now time.Time) bool {
+	moves := []*metav1.Time{r.op.Status.StartedAt}
+	if c := meta.FindStatusCondition(r.op.Status.Conditions, v1alpha3.MachineOperationConditionBlocked); c != nil {
+		if c.Reason == reasonOtherOperations {
+			return false
+		}
+		moves = append(moves, &c.LastTransitionTime)
+	}
+	for _, m := range r.members {
+		if m.turn == running {
+			return false
+		}
+		if m.child != nil {
+			moves = append(moves, cmp.Or(m.child.Status.CompletedAt, m.child.DeletionTimestamp))
+		}
+	}
+	// The margin covers times in whole seconds, and the wait for the next look.
+	since := now.Add(-r.patience() - 2*recheck)
+	return !slices.ContainsFunc(moves, func(at *metav1.Time) bool { return at != nil && at.After(since) })
+}
+
 // status sums a parent up. The same facts give the same status.
 func (r rollout) status(o obstacle, now time.Time) v1alpha3.MachineOperationStatus {
-	blocked, patience := r.blocked(o, now), operation.StartDeadline(r.op).Sub(r.op.CreationTimestamp.Time)
+	blocked, patience := r.blocked(o, now), r.patience()
 	limited, until := o.reason != "" && o.reason != reasonOtherOperations, blocked.LastTransitionTime.Add(patience)
 	if limited && !now.Before(until) {
 		r.skipRest()

@@ -35,7 +35,7 @@ func Add(mgr ctrl.Manager) error {
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
 	before, err := fleet.NodeOf(ctx, r.client, m)
-	if before == nil || fleet.KeyHash(m) == "" {
+	if before == nil || fleet.KeyHash(m) == "" || m.WasReset() {
 		return ctrl.Result{}, err
 	}
 	after := desired(m, before)
@@ -50,7 +50,7 @@ func desired(m *v1alpha3.Machine, current *corev1.Node) *corev1.Node {
 	n, want := current.DeepCopy(), fleet.WantedOnNode(m)
 	setLabels(n, m, want.Labels)
 	setTaints(n, m, want.Taints)
-	metav1.SetMetaDataAnnotation(&n.ObjectMeta, fleet.KeyHashAnnotation, fleet.KeyHash(m))
+	metav1.SetMetaDataAnnotation(&n.ObjectMeta, v1alpha3.AnnotationKeyHash, fleet.KeyHash(m))
 	return n
 }
 
