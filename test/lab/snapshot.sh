@@ -27,7 +27,7 @@ sysctls() {
   pattern=.
   if systemd-detect-virt --quiet --container; then pattern='^net\.'; fi
   sysctl --all --pattern "$pattern" 2>/dev/null | grep -Ev \
-    '^(fs\.(dentry-state|file-nr|inode-|aio-nr|quota)|kernel\.(random|ns_last_pid|pty\.nr|perf_event_max|tainted|sched_domain)|net\.netfilter\.nf_conntrack_count)'
+    '^(fs\.(dentry-state|file-nr|inode-|aio-nr|quota)|kernel\.(random|ns_last_pid|pty\.nr|perf_event_max|tainted|sched_domain)|vm\.(user|admin)_reserve|net\.netfilter\.nf_conntrack_count)'
 }
 
 cgroups() {
@@ -38,9 +38,12 @@ cgroups() {
 }
 
 systemctl is-system-running --wait >/dev/null || true
+# Reading the sysctls would set off this automount, halfway through the first snapshot.
+ls /proc/sys/fs/binfmt_misc >/dev/null 2>&1 || true
 kind file files
 kind unit units
-kind mount findmnt --raw --noheadings --output TARGET,SOURCE,FSTYPE,OPTIONS
+# An automount's options hold numbers that are new at each boot.
+kind mount sh -c "findmnt --raw --noheadings --output TARGET,SOURCE,FSTYPE,OPTIONS | sed '/ autofs /s/ [^ ]*$//'"
 kind link ip -oneline link
 kind address sh -c 'ip -brief address'
 kind route ip -4 route show table all

@@ -33,6 +33,10 @@ func TestJourney(t *testing.T) {
 	if got := h.MustRun("stat", "--file-system", "--format=%T", "/sys/fs/cgroup"); got != "cgroup2fs\n" {
 		t.Fatalf("the host's cgroups are %q, want v2", got)
 	}
+	// A reset cannot unload this module. With it loaded, as under any firewall, its settings are compared too.
+	h.WriteFile("/etc/modules-load.d/firewall.conf", "nf_conntrack\n", 0o644)
+	h.MustRun("modprobe", "nf_conntrack")
+	before := h.Snapshot()
 	c.Apply(t, fmt.Sprintf(machine, h.Name()))
 	h.Join()
 	h.AwaitReady()
@@ -58,9 +62,32 @@ func TestJourney(t *testing.T) {
 	}
 	works()
 
+	// The cut comes seconds after the pods' images were unpacked.
 	h.PowerCycle()
 	h.AwaitReady()
 	works()
+
+	operate := func(args ...string) {
+		t.Helper()
+		if err := c.Plugin(t, append(args, h.Name())...).Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const farewell = "/var/lib/berth/data/root/farewell/file"
+	writer := c.NewPod(h.Name(), "sh", "-c", "trap 'sleep 1; echo bye >/out/file; exit' TERM; sleep 3600 & wait")
+	writer.Spec.TerminationGracePeriodSeconds = new(int64(30))
+	writer.Spec.Volumes = []corev1.Volume{{Name: "out", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/farewell"}}}}
+	writer.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "out", MountPath: "/out"}}
+	c.StartPod(t, writer)
+	boot := h.BootID()
+	operate("host-reboot", "--drain=false")
+	if got := h.ReadFile(farewell); h.BootID() == boot || got != "bye\n" {
+		t.Errorf("after a reboot from %s to %s, the pod's file holds %q", boot, h.BootID(), got)
+	}
+	works()
+
+	operate("remove", "--purge", "--yes")
+	h.AwaitSnapshot(before)
 }
 
 func awaitOutput(t *testing.T, what, want string, run func() lab.Result) {
