@@ -29,7 +29,7 @@ lab:
 # The tiers that start servers run one after the other, and never from Go's cache, which does not see the built programs.
 test: lab
 	$(GO) test $$(go list ./... | grep -Ev '/test/(api|e2e|lab|vm)')
-	$(GO) test -count=1 -p 1 -timeout 25m ./test/lab/... ./test/api ./test/e2e
+	$(GO) test -count=1 -p 1 -parallel 3 -timeout 25m ./test/lab/... ./test/api ./test/e2e
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm

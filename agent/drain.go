@@ -94,7 +94,7 @@ func (r *runner) removePods(ctx context.Context, pods []corev1.Pod, force bool) 
 		}
 		ending = append(ending, "waiting for pod "+name+" to end")
 	}
-	left := append(blocked, ending...)
+	left := slices.Concat(blocked, ending)
 	if len(left) == 0 {
 		return nil
 	}

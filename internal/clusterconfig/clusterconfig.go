@@ -8,6 +8,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// The names of Berth's own objects.
 const (
 	// Namespace holds the controller's ServiceAccount, its CA, the join tokens and the ConfigMap.
 	Namespace = "berth-system"

@@ -20,8 +20,8 @@ const (
 	GrantPath     = "/v1/grant"
 )
 
-// AgentPath, followed by an architecture such as amd64, is where the controller serves its build of the agent by GET:
-// the program, or its .tar.gz archive.
+// AgentPath is where the controller serves its build of the agent by GET, under an architecture such as amd64: the
+// program, or its .tar.gz archive.
 const AgentPath = "/v1/agent/"
 
 // MaxBody bounds a request or an answer, in bytes.
