@@ -150,7 +150,7 @@ func TestPluginRemoveKeepsWhatWasNotReset(t *testing.T) {
 
 	p := startPlugin(t, c, false, "remove", "-l", label, "--max-unavailable=2", "--yes")
 	parent := p.follows()
-	group.await(t, parent, "rrs")
+	group.await(t, parent, "rrw")
 	p.shows("0/3 complete, 2 running")
 	good.carriesOutReset(t, group.children(t, parent)[good.name])
 	group.ends(t, parent, 1, opFailed)
