@@ -111,6 +111,7 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	background.Go(func() { d.link.Run(ctx) })
 	defer func() { d.machine.node.Stop() }()
 
+	var tidied time.Time
 	for asked := true; ; {
 		pause := d.pass(ctx, asked)
 		if asked = false; d.handover != nil {
@@ -123,6 +124,11 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 			asked = true
 		case <-d.wake:
 		case <-time.After(pause):
+			// Go's own scavenger takes its time over what a burst of work has left.
+			if pause >= idlePause && time.Since(tidied) > time.Minute {
+				debug.FreeOSMemory()
+				tidied = time.Now()
+			}
 		}
 	}
 }
