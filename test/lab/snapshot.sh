@@ -42,8 +42,8 @@ systemctl is-system-running --wait >/dev/null || true
 ls /proc/sys/fs/binfmt_misc >/dev/null 2>&1 || true
 kind file files
 kind unit units
-# An automount's options hold numbers that are new at each boot.
-kind mount sh -c "findmnt --raw --noheadings --output TARGET,SOURCE,FSTYPE,OPTIONS | sed '/ autofs /s/ [^ ]*$//'"
+# An automount's options, and sizes that follow the memory, are new at each boot.
+kind mount sh -c "findmnt --raw --noheadings --output TARGET,SOURCE,FSTYPE,OPTIONS | sed -E '/ autofs /s/ [^ ]*$//; s/,(size|nr_inodes)=[0-9k]+//g'"
 kind link ip -oneline link
 kind address sh -c 'ip -brief address'
 kind route ip -4 route show table all
