@@ -156,19 +156,26 @@ func (r *runner) reportResult(ctx context.Context) error {
 }
 
 func (r *runner) deliver(ctx context.Context) error {
-	op, err := r.fetch(ctx)
-	if err != nil {
-		return err
-	}
 	if r.leaving() {
+		// The step goes first. By it the controller tells this reset from one that someone ran on the host meanwhile.
+		p := r.journal.Current.Progress
+		p.Message = "reporting the result"
+		if err := r.writeIfOpen(ctx, p); err != nil {
+			return err
+		}
 		if err := r.link.ReportReset(ctx); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
-	if op == nil || op.Status.IsTerminal() {
-		return nil
+	return r.writeIfOpen(ctx, r.journal.Current.result())
+}
+
+func (r *runner) writeIfOpen(ctx context.Context, p operation.Progress) error {
+	op, err := r.fetch(ctx)
+	if err != nil || op == nil || op.Status.IsTerminal() {
+		return err
 	}
-	return r.write(ctx, op, r.journal.Current.result())
+	return r.write(ctx, op, p)
 }
 
 // disowned reports whether a request failed because the cluster no longer knows this host.

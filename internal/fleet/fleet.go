@@ -28,9 +28,6 @@ import (
 // AnnotationPrefix starts every annotation that the controller keeps.
 const AnnotationPrefix = "berth.unbounded-cloud.io/"
 
-// KeyHashAnnotation names the host for which a Node, an account or a Machine was made.
-const KeyHashAnnotation = v1alpha3.AnnotationKeyHash
-
 const (
 	byNodeName = "nodeName"
 	byKeyHash  = "keyHash"
@@ -193,7 +190,7 @@ func Account(m *v1alpha3.Machine) *corev1.ServiceAccount {
 	return &corev1.ServiceAccount{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: clusterconfig.MachineNamespace, Name: m.Name, OwnerReferences: OwnedBy(m),
-			Annotations: map[string]string{KeyHashAnnotation: KeyHash(m), machineUIDAnnotation: string(m.UID)},
+			Annotations: map[string]string{v1alpha3.AnnotationKeyHash: KeyHash(m), machineUIDAnnotation: string(m.UID)},
 		},
 		AutomountServiceAccountToken: new(false),
 	}
@@ -205,7 +202,7 @@ const machineUIDAnnotation = AnnotationPrefix + "machine-uid"
 // IsAccountOf reports whether an account was made for this very Machine and its present key.
 func IsAccountOf(a *corev1.ServiceAccount, m *v1alpha3.Machine) bool {
 	return m.DeletionTimestamp == nil &&
-		a.Annotations[machineUIDAnnotation] == string(m.UID) && a.Annotations[KeyHashAnnotation] == KeyHash(m)
+		a.Annotations[machineUIDAnnotation] == string(m.UID) && a.Annotations[v1alpha3.AnnotationKeyHash] == KeyHash(m)
 }
 
 // ApplyStatus makes fields the whole of what one writer owns in a Machine's status, and updates m. It fails with a

@@ -8,9 +8,6 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 )
 
-// WasReset reports whether a Machine's agent has said that it left its host.
-func WasReset(m *v1alpha3.Machine) bool { return m.WasReset() }
-
 // derivedTaints are those that Kubernetes works out from a Node's state, and would put on a new Node too.
 var derivedTaints = []string{
 	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable,

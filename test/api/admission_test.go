@@ -174,7 +174,7 @@ func TestInterruptedJoinFinishesWithASingleUseToken(t *testing.T) {
 		succeed(t, c.Client.Update(t.Context(), secret))
 		if created {
 			m := machineNamed(h.name)
-			m.Annotations = map[string]string{fleet.AnnotationPrefix + "created-by-token": record.ID, fleet.KeyHashAnnotation: string(h.key)}
+			m.Annotations = map[string]string{fleet.AnnotationPrefix + "created-by-token": record.ID, v1alpha3.AnnotationKeyHash: string(h.key)}
 			succeed(t, c.Client.Create(t.Context(), m))
 		}
 
@@ -189,7 +189,7 @@ func TestDeletingAMachineEndsItsTokenAndLeavesItsNode(t *testing.T) {
 	h, token := keyFileHost(t, c, freshName("leaver")), storeToken(t, c, jointoken.Spec{Uses: 1, AllowKeyFile: true})
 	old := agentClient(t, c, h.joins(t, token))
 	register(t, c, kubeletClient(t, c, h.name), nodeNamed(h.name))
-	marked := func(n *corev1.Node) bool { return n.Annotations[fleet.KeyHashAnnotation] == string(h.key) }
+	marked := func(n *corev1.Node) bool { return n.Annotations[v1alpha3.AnnotationKeyHash] == string(h.key) }
 	node := awaitNode(t, c, h.name, "the key on the Node", marked)
 
 	// Orphaning rules the garbage collector out.

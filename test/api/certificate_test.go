@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/jointoken"
 	"github.com/berth-project/berth/test/lab"
 )
@@ -105,7 +104,7 @@ func TestServingCertificatesOnlyForTheOwnAddresses(t *testing.T) {
 	register(t, c, c.Client, nodeNamed(foreign, "192.0.2.2"))
 	register(t, c, neighbour.kubelet, nodeNamed(neighbour.name, "192.0.2.3"))
 	register(t, c, distant.kubelet, nodeNamed(distant.name, "192.0.2.4"))
-	awaitNode(t, c, distant.name, "the controller to see the Nodes", func(n *corev1.Node) bool { return n.Annotations[fleet.KeyHashAnnotation] != "" })
+	awaitNode(t, c, distant.name, "the controller to see the Nodes", func(n *corev1.Node) bool { return n.Annotations[v1alpha3.AnnotationKeyHash] != "" })
 
 	others := []*certv1.CertificateSigningRequest{
 		submit(t, kubeletClient(t, c, foreign), servingRequest(t, foreign, "192.0.2.2")),

@@ -35,7 +35,7 @@ func (r reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resul
 	if err := r.client.Get(ctx, req.NamespacedName, &account); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if account.Annotations[fleet.KeyHashAnnotation] == "" {
+	if account.Annotations[v1alpha3.AnnotationKeyHash] == "" {
 		return ctrl.Result{}, nil
 	}
 	// The cache may not have seen a new Machine yet, so only the API server can condemn an account.

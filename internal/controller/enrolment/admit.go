@@ -136,7 +136,7 @@ func (s *server) checkNames(ctx context.Context, host proven, m *v1alpha3.Machin
 	if err := s.live.Get(ctx, client.ObjectKey{Name: name}, &n); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	if n.Annotations[fleet.KeyHashAnnotation] != string(host.key()) {
+	if n.Annotations[v1alpha3.AnnotationKeyHash] != string(host.key()) {
 		return refuse(enroll.ReasonNameTaken, "a Node named %s exists and is not this host's; "+
 			"join under another name or, if that node is gone for good, run `kubectl delete node %[1]s`", name)
 	}

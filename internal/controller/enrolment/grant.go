@@ -120,7 +120,7 @@ func (s *server) issue(ctx context.Context, m *v1alpha3.Machine, bootstrap bool,
 
 // forgetReset drops the last word of a host's former agent, which would otherwise have the new Node removed.
 func (s *server) forgetReset(ctx context.Context, m *v1alpha3.Machine) error {
-	if !fleet.WasReset(m) {
+	if !m.WasReset() {
 		return nil
 	}
 	patch := client.MergeFromWithOptions(m.DeepCopy(), client.MergeFromWithOptimisticLock{})

@@ -51,7 +51,7 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host can enrol: " + err.Error()}
 		}
 		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
-	case fleet.WasReset(m):
+	case m.WasReset():
 		return verdict{v1alpha3.MachinePhasePending, reasonReset, afterReset(m, n)}
 	case agent == nil:
 		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, "the host has enrolled; waiting for its agent's first report"}
