@@ -101,13 +101,16 @@ func TestTokenForOneMachine(t *testing.T) {
 }
 
 func TestJoinCommandSurvivesAShell(t *testing.T) {
-	const endpoint = "https://[fd00::1]:8443/$HOME;it's"
+	const endpoint = "https://[fd00::1]:8443"
 	c := lab.NewControlPlane(t)
 	c.Install(t)
 	c.StartController(t)
 	c.Install(t, "--endpoint", endpoint)
 	command := pluginSays(t, c, []string{"token", "create"}, 0).Stdout
-	out, err := exec.CommandContext(t.Context(), "sh", "-c", `printf '%s\n' `+command).Output()
+	// Without quotes, the address is a pattern that this file matches.
+	shell := exec.CommandContext(t.Context(), "sh", "-c", `mkdir https: && touch https:/f:8443 && printf '%s\n' `+command)
+	shell.Dir = t.TempDir()
+	out, err := shell.Output()
 	if words := strings.Fields(string(out)); err != nil || len(words) != 7 || !slices.Equal(words[:3], []string{"berth", "join", endpoint}) {
 		t.Errorf("a shell read %q as %q, %v", command, words, err)
 	}
