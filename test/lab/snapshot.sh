@@ -38,6 +38,9 @@ cgroups() {
 }
 
 systemctl is-system-running --wait >/dev/null || true
+# Just after a boot, the uplink's IPv6 address is still being checked for duplicates, and has no route yet.
+uplink=$(ip -oneline route show default | awk '{print $5; exit}')
+while [ -n "$uplink" ] && ip -6 address show dev "$uplink" tentative | grep -q .; do sleep 0.1; done
 # Reading the sysctls would set off this automount, halfway through the first snapshot.
 ls /proc/sys/fs/binfmt_misc >/dev/null 2>&1 || true
 kind file files
