@@ -66,7 +66,9 @@ func TestResetLeavesNothing(t *testing.T) {
 
 	applyMachine(t, h, `{agent: {localDNS: {enabled: true}}}`)
 	h.Join()
-	h.MustRun("sh", "-ec", ownersAdditions)
+	// The host's own nft crashes once kube-proxy's table is there. The machine's is newer, and shares the network.
+	awaitKubeProxy(t, h)
+	wantSuccess(t, h.Berth("shell", "sh", "-ec", ownersAdditions))
 
 	// A second node needs no host to get a pod range, and the others a route to it.
 	other := h.Name() + "-neighbour"
