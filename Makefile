@@ -35,9 +35,10 @@ test-vm:
 	$(GO) run ./test/lab/prepare -vm
 	$(GO) test -count=1 -timeout 40m ./test/vm
 
+# golangci-lint caches findings with their full paths, so a cache that two checkouts share reports files of the other one.
 lint: $(LINT_DIR)/bin/golangci-lint
 	$(GO) vet ./...
-	env $< run ./...
+	env GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' $< run ./...
 
 $(LINT_DIR)/bin/golangci-lint:
 	micromamba create -q -y -p $(LINT_DIR) -c conda-forge golangci-lint=$(LINT_VERSION) 2>/dev/null || \
