@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/durable"
@@ -81,17 +82,35 @@ func followNetwork(ctx context.Context, state hostpath.State, c *commit) error {
 		return err
 	}
 	for _, f := range files {
-		path := filepath.Join(hostpath.MachineRuntime, f.Name)
-		if _, err := os.Stat(path); err == nil && f.Restart != "" && !durable.Holds(path, f.Data, 0o644) {
-			if err := os.WriteFile(filepath.Join(hostpath.MachineRuntime, f.Restart+staleSuffix), nil, 0o644); err != nil {
-				return err
-			}
-		}
-		if err := durable.WriteFile(path, f.Data, 0o644); err != nil {
+		if err := writeRuntimeFile(f); err != nil {
 			return err
 		}
 	}
-	return nil
+	registries, _ := filepath.Glob(filepath.Join(hostpath.MachineRuntime, node.RegistryDir, "*"))
+	for _, dir := range registries {
+		wanted := func(f node.RuntimeFile) bool {
+			return filepath.Join(hostpath.MachineRuntime, filepath.Dir(f.Name)) == dir
+		}
+		if !slices.ContainsFunc(files, wanted) {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return err
+}
+
+func writeRuntimeFile(f node.RuntimeFile) error {
+	path, mode := filepath.Join(hostpath.MachineRuntime, f.Name), fs.FileMode(0o644)
+	if f.Secret {
+		mode = 0o600
+	}
+	if _, err := os.Stat(path); err == nil && !durable.Holds(path, f.Data, mode) {
+		for _, unit := range f.Restart {
+			if err := os.WriteFile(filepath.Join(hostpath.MachineRuntime, unit+staleSuffix), nil, 0o644); err != nil {
+				return err
+			}
+		}
+	}
+	return durable.WriteFile(path, f.Data, mode)
 }
 
 func findNetwork(ctx context.Context, live node.Live, usual netip.Addr) (node.Network, error) {

@@ -135,10 +135,10 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 
 func newDaemon(state hostpath.State) (*daemon, error) {
 	d := &daemon{state: state, wake: make(chan struct{}, 1), started: time.Now(), trial: openTrial()}
-	d.machine = machine{state: state, changed: d.changed, movedAt: time.Now()}
 	if err := d.loadConfig(); err != nil {
 		return nil, err
 	}
+	d.machine = machine{state: state, changed: d.changed, proxy: d.cfg.Node.Proxy, movedAt: time.Now()}
 	var err error
 	if d.machine.committed, err = commitFile(state).Load(); err != nil {
 		return nil, err

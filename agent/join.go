@@ -52,6 +52,7 @@ func (j *join) steps() []step {
 		{"stage", "Build and check the slot", reasonStagingFailed, j.fillSlot},
 		{"commit", "Commit it", reasonStagingFailed, j.commit},
 		{"start", "Start the machine", reasonMachineFailed, j.start},
+		{"bundle", "", reasonImagePullFailed, j.loadBundle},
 		{"register", "Wait for the kubelet to register", reasonNotRegistered, j.awaitNode},
 	}
 }
@@ -81,27 +82,11 @@ func (j *join) readSettings(ctx context.Context) error {
 	return err
 }
 
-func (j *join) pull(ctx context.Context) error {
+func (j *join) pull(ctx context.Context) (err error) {
 	j.certificate = sync.OnceValue(func() error { return j.ensureCertificate(ctx, j.spec.Name) })
 	go j.certificate() //nolint:errcheck // The next step takes the result.
 
-	defer debug.SetGCPercent(debug.SetGCPercent(100))
-	store, err := image.Open(j.state.Store())
-	if err != nil {
-		return err
-	}
-	opts := image.PullOptions{PlainHTTP: j.spec.PlainHTTPRegistries, Progress: func(p image.Progress) {
-		detail := fmt.Sprintf("%s, %d of %d MB", j.spec.Image, p.Done/1e6, p.Total/1e6)
-		if p.Pause > 0 {
-			detail += fmt.Sprintf("; the registry asks for a pause of %s", p.Pause.Round(time.Second))
-		}
-		j.board.detail(detail)
-	}}
-	for _, c := range j.link.Credential().Grant.PullCredentials {
-		opts.Credentials = append(opts.Credentials, image.Credential(c))
-	}
-	j.board.detail(j.spec.Image)
-	j.image, err = store.Pull(ctx, j.spec.Image, opts)
+	j.image, err = j.pullImage(ctx, j.spec)
 	return err
 }
 
@@ -125,7 +110,7 @@ func (j *join) commit(ctx context.Context) error {
 		return err
 	}
 	if j.next == nil {
-		return j.machine.setLive(j.spec.Live, j.spec.Registration)
+		return j.machine.setLive(j.spec)
 	}
 	// Stopping first keeps the running slot the committed one, wherever this is interrupted.
 	if err := j.machine.stop(ctx); err != nil {

@@ -61,7 +61,7 @@ func openLink(cfg config.Config, state hostpath.State, changed func()) (*control
 	c := cfg.Controller
 	return controllerlink.Open(controllerlink.Options{
 		Name:       cfg.Name,
-		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA},
+		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA, Proxy: cfg.Node.Proxy},
 		TPM:        cfg.Identity.TPMPath(),
 		StateDir:   string(state),
 		Changed:    changed,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/status"
@@ -26,6 +27,7 @@ type machine struct {
 	state hostpath.State
 	// changed wakes the daemon's loop.
 	changed func()
+	proxy   egress.Proxy
 
 	// committed is nil before the first commit.
 	committed *commit
@@ -56,12 +58,11 @@ func (m *machine) save(c commit) error {
 }
 
 // setLive commits new live fields. The next keep applies them.
-func (m *machine) setLive(live node.Live, registration node.Registration) error {
-	c := *m.committed
-	if c.Spec.Live.Equal(live) && c.Spec.Registration.Equal(registration) {
+func (m *machine) setLive(wanted node.Spec) error {
+	c, differs := *m.committed, false
+	if c.Spec, differs = c.Spec.WithLive(wanted); !differs {
 		return nil
 	}
-	c.Spec.Live, c.Spec.Registration = live, registration
 	if err := m.save(c); err != nil {
 		return err
 	}
@@ -80,7 +81,7 @@ func (m *machine) stop(ctx context.Context) error {
 // forget is for a machine that has been removed from the host.
 func (m *machine) forget() {
 	m.node.Stop()
-	*m = machine{state: m.state, changed: m.changed, movedAt: time.Now()}
+	*m = machine{state: m.state, changed: m.changed, proxy: m.proxy, movedAt: time.Now()}
 }
 
 // keep starts the machine if it is stopped, and otherwise keeps it in step with the host's network.
@@ -107,7 +108,7 @@ func (m *machine) keepRunning(ctx context.Context) error {
 		if _, err := os.Stat(mark); err != nil || stopping(ctx) {
 			continue
 		}
-		slog.Info("restarting a unit, because the node's address or the API server's has changed", "unit", unit)
+		slog.Info("restarting a unit, because an address, CA or login that it reads at its start has changed", "unit", unit)
 		if err := m.running.RestartUnit(ctx, unit); err != nil {
 			return err
 		}
@@ -152,7 +153,7 @@ func (m *machine) watchNode(ctx context.Context) (err error) {
 	if m.node == nil || kubelet != m.watching {
 		m.node.Stop()
 		m.watching = kubelet
-		m.node, err = kubelet.WatchNode(ctx, m.changed)
+		m.node, err = kubelet.WatchNode(ctx, m.proxy, m.changed)
 	}
 	return err
 }

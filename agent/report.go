@@ -54,7 +54,9 @@ func (d *daemon) report() {
 	v := d.view()
 	// A host that is being taken apart would seem to be joining.
 	if !d.operations.leaving() {
-		d.link.Report(v.observation())
+		o := v.observation()
+		o.ProvisioningFormat = d.cfg.ProvisioningFormat
+		d.link.Report(o)
 	}
 	d.board.update(func(h *status.Host) {
 		h.Operation = nil

@@ -47,7 +47,7 @@ func stage(ctx context.Context, state hostpath.State, slotName string, spec node
 
 // examine returns the kubelet's version.
 func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, error) {
-	needed := []string{"systemctl", "containerd", "runc", "kubelet"}
+	needed := []string{"sh", "cat", "systemctl", "containerd", "runc", "kubelet"}
 	if spec.LocalDNS != nil {
 		needed = append(needed, "coredns")
 	}
@@ -57,6 +57,11 @@ func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, err
 	})
 	if len(missing) > 0 {
 		return "", fmt.Errorf("it has no %s", strings.Join(missing, ", no "))
+	}
+	for _, p := range spec.CredentialProviders {
+		if _, found := tree.Find(p.Path()); !found {
+			return "", fmt.Errorf("it has no credential provider %s; add it to the image, or name a file on the host as its program", p.Path())
+		}
 	}
 	// Running init shows that its loader and libraries resolve, which a layer with a real /lib would undo.
 	init, found := tree.Find("/usr/lib/systemd/systemd")

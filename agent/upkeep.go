@@ -26,9 +26,12 @@ func (d *daemon) upkeepSteps(asked bool) []step {
 			return nil
 		}},
 		{name: "follow", reason: reasonStagingFailed, run: func(context.Context) error {
-			return d.machine.setLive(resolve.Live(d.link.Credential().Grant, d.cfg.Node), d.machine.committed.Spec.Registration)
+			wanted := d.machine.committed.Spec
+			wanted.Live = resolve.Live(d.link.Credential().Grant, d.cfg.Node)
+			return d.machine.setLive(wanted)
 		}},
 		{name: "certify", reason: reasonCertificateNotIssued, run: d.replaceLostCertificate},
+		{name: "bundle", reason: reasonImagePullFailed, run: d.loadBundle},
 	}
 }
 
@@ -93,7 +96,7 @@ func (d *daemon) checkDrift(ctx context.Context) {
 	c := &metav1.Condition{Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionTrue, ObservedGeneration: m.Generation}
 	wanted, err := d.resolve(ctx, m.Spec)
 	if err == nil {
-		err = d.machine.setLive(wanted.Live, wanted.Registration)
+		err = d.machine.setLive(wanted)
 	}
 	fields := d.machine.committed.Spec.RepaveFields(wanted)
 	switch {

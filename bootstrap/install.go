@@ -94,7 +94,8 @@ func pendingChanges(base, effective config.Config) (changes []func() error, err 
 		}
 		changes = append(changes, func() error {
 			// The file is Berth's own, and what it replaces may hold a token. So it stays out of the ledger.
-			return durable.WriteFile(hostpath.ConfigFile, text, 0o644)
+			// The proxy's address and the providers' settings may hold passwords.
+			return durable.WriteFile(hostpath.ConfigFile, text, 0o600)
 		})
 	}
 

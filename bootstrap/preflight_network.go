@@ -26,7 +26,7 @@ func (p *preflight) controller(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	switch err := (controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA}).Probe(ctx); {
+	switch err := (controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA, Proxy: p.cfg.Node.Proxy}).Probe(ctx); {
 	case errors.Is(err, controllerlink.ErrControllerUntrusted):
 		p.fail("take the address and the CA hash from `kubectl berth token create`", "%v", err)
 	case errors.Is(err, controllerlink.ErrClock):

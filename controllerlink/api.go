@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/version"
 )
@@ -38,6 +39,7 @@ type api struct {
 	configMaps resource[corev1.ConfigMap]
 	csrs       resource[certificatesv1.CertificateSigningRequest]
 
+	proxy      egress.Proxy
 	onRejected func(token string)
 	onChange   func()
 
@@ -50,8 +52,8 @@ type api struct {
 	skew time.Duration
 }
 
-func newAPI(onRejected func(token string), onChange func()) (*api, error) {
-	a := &api{onRejected: onRejected, onChange: onChange}
+func newAPI(proxy egress.Proxy, onRejected func(token string), onChange func()) (*api, error) {
+	a := &api{proxy: proxy, onRejected: onRejected, onChange: onChange}
 	const placeholder = "https://api-server"
 	client := &http.Client{Transport: a}
 	core, coreErr := restClient(placeholder, client, corev1.SchemeGroupVersion)
@@ -78,7 +80,7 @@ func (a *api) use(grant enroll.Grant) error {
 			return fmt.Errorf("the controller gave a bad address for the API server: %w", err)
 		}
 		transport, err := rest.TransportFor(&rest.Config{
-			TLSClientConfig: rest.TLSClientConfig{CAData: []byte(grant.APIServer.CA)}, Dial: dial(),
+			TLSClientConfig: rest.TLSClientConfig{CAData: []byte(grant.APIServer.CA)}, Dial: dial(), Proxy: a.proxy.ForCluster,
 		})
 		if err != nil {
 			return fmt.Errorf("the controller gave a bad CA for the API server: %w", err)
@@ -112,7 +114,7 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 	var outage error
 	switch {
 	case err != nil:
-		err = fmt.Errorf("%w at %s: %w", ErrAPIServerUnreachable, base.Host, err)
+		err = fmt.Errorf("%w at %s: %w%s", ErrAPIServerUnreachable, base.Host, err, proxyHint(a.proxy, request))
 		outage = err
 	case response.StatusCode >= http.StatusInternalServerError:
 		outage = fmt.Errorf("%w at %s: the answer is %s", ErrAPIServerUnreachable, base.Host, response.Status)
@@ -150,8 +152,8 @@ func (a *api) version(ctx context.Context) (string, error) {
 }
 
 // answers reports whether a grant's API server can be reached.
-func answers(ctx context.Context, grant enroll.Grant) bool {
-	probe, err := newAPI(func(string) {}, func() {})
+func (a *api) answers(ctx context.Context, grant enroll.Grant) bool {
+	probe, err := newAPI(a.proxy, func(string) {}, func() {})
 	if err != nil || probe.use(grant) != nil {
 		return false
 	}

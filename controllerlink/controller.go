@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
 )
 
@@ -31,6 +32,8 @@ type Controller struct {
 	CAHash string
 	// CA is a PEM bundle.
 	CA string
+	// Proxy is the host's. It is used only if it says so, and then for the API server too.
+	Proxy egress.Proxy
 }
 
 // Probe checks that the controller can be reached and is the one expected. It sends nothing about the host.
@@ -74,7 +77,7 @@ func (c Controller) newSession() *session {
 		Timeout:       time.Minute,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
+			Proxy:               c.Proxy.ForCluster,
 			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 			TLSHandshakeTimeout: 20 * time.Second,
 			TLSClientConfig: &tls.Config{
@@ -135,7 +138,18 @@ func (s *session) send(ctx context.Context, method, path string, body []byte) (*
 	if err = errors.Unwrap(err); errors.Is(err, ErrControllerUntrusted) || errors.Is(err, ErrClock) {
 		return nil, err
 	}
-	return nil, fmt.Errorf("%w at %s: %w", ErrControllerUnreachable, s.URL, err)
+	return nil, fmt.Errorf("%w at %s: %w%s", ErrControllerUnreachable, s.URL, err, proxyHint(s.Proxy, request))
+}
+
+// proxyHint says which way a request went, on a host that has two.
+func proxyHint(p egress.Proxy, request *http.Request) string {
+	if via, _ := p.ForCluster(request); via != nil {
+		return " (through the proxy " + via.Host + ")"
+	}
+	if p.Set() && !p.Cluster {
+		return " (not through the proxy; if that is the only way out, join with --proxy-cluster)"
+	}
+	return ""
 }
 
 func post[Answer, Request any](ctx context.Context, s *session, path string, request Request) (answer Answer, err error) {

@@ -66,7 +66,7 @@ type Link struct {
 func Open(opts Options) (*Link, error) {
 	l := &Link{opts: opts, state: hostpath.State(opts.StateDir), wake: newSignal(), unreported: newSignal()}
 	var err error
-	if l.api, err = newAPI(l.reject, opts.Changed); err != nil {
+	if l.api, err = newAPI(opts.Controller.Proxy, l.reject, opts.Changed); err != nil {
 		return nil, err
 	}
 	if l.credential, err = StoredCredential(opts.StateDir); err != nil || l.credential == nil {
@@ -179,10 +179,10 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) 
 		return newCredential(grant, key, time.Now()), nil
 	}
 	grant.ClientCA = cmp.Or(grant.ClientCA, previous.Grant.ClientCA)
-	if previous.Grant.APIServer != grant.APIServer && !answers(ctx, grant) {
+	if previous.Grant.APIServer != grant.APIServer && !l.api.answers(ctx, grant) {
 		// A mistyped address must not cut a whole fleet off.
 		kept := grant
-		if kept.APIServer = previous.Grant.APIServer; answers(ctx, kept) {
+		if kept.APIServer = previous.Grant.APIServer; l.api.answers(ctx, kept) {
 			slog.Warn("keeping the API server's old address, because the new one does not answer", "new", grant.APIServer.URL)
 			grant = kept
 		}
@@ -204,11 +204,11 @@ func controllers(configured Controller, previous *Credential) []Controller {
 	if previous == nil {
 		return []Controller{configured}
 	}
-	granted := Controller{URL: previous.Grant.Controller.URL, CA: previous.Grant.Controller.CA}
+	granted := Controller{URL: previous.Grant.Controller.URL, CA: previous.Grant.Controller.CA, Proxy: configured.Proxy}
 	if granted.URL == configured.URL {
 		return []Controller{granted}
 	}
-	return []Controller{granted, {URL: configured.URL, CA: granted.CA}}
+	return []Controller{granted, {URL: configured.URL, CA: granted.CA, Proxy: configured.Proxy}}
 }
 
 // reject notes that the cluster has turned a token down, unless that token was replaced in the meantime.

@@ -58,7 +58,8 @@ func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop f
 
 // Observation is the agent's part of the Machine's status.
 type Observation struct {
-	Agent v1alpha3.AgentStatus
+	Agent              v1alpha3.AgentStatus
+	ProvisioningFormat v1alpha3.ProvisioningFormat
 	// Conditions need no times.
 	Conditions []metav1.Condition
 }
@@ -151,8 +152,9 @@ const (
 
 // against returns the status to apply, and how it differs from the present one.
 func (o *Observation) against(present v1alpha3.MachineStatus, now metav1.Time) (v1alpha3.MachineStatus, change) {
-	status, result := v1alpha3.MachineStatus{Agent: &o.Agent}, unchanged
-	if !reflect.DeepEqual(present.Agent, status.Agent) {
+	status, result := v1alpha3.MachineStatus{Agent: &o.Agent, ObservedProvisioningFormat: o.ProvisioningFormat}, unchanged
+	if !reflect.DeepEqual(present.Agent, status.Agent) ||
+		(o.ProvisioningFormat != "" && present.ObservedProvisioningFormat != o.ProvisioningFormat) {
 		result = changed
 	}
 	for _, c := range o.Conditions {

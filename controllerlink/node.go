@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/transport"
+
+	"github.com/berth-project/berth/internal/egress"
 )
 
 // Kubelet says how to reach the cluster with the kubelet's credential, which is confined to its own Node.
@@ -32,8 +34,8 @@ type Node struct {
 }
 
 // WatchNode calls changed, from another goroutine, whenever the Node does.
-func (k Kubelet) WatchNode(ctx context.Context, changed func()) (*Node, error) {
-	client := k.httpClient()
+func (k Kubelet) WatchNode(ctx context.Context, proxy egress.Proxy, changed func()) (*Node, error) {
+	client := k.httpClient(proxy)
 	core, err := restClient(k.APIServer, client, corev1.SchemeGroupVersion)
 	if err != nil {
 		return nil, err
@@ -66,10 +68,10 @@ func (n *Node) Stop() {
 }
 
 // httpClient reads the certificate anew for each connection, because the kubelet rotates it.
-func (k Kubelet) httpClient() *http.Client {
+func (k Kubelet) httpClient(proxy egress.Proxy) *http.Client {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(k.APIServerCA))
-	base := utilnet.SetTransportDefaults(&http.Transport{DialContext: dial(), TLSClientConfig: &tls.Config{
+	base := utilnet.SetTransportDefaults(&http.Transport{Proxy: proxy.ForCluster, DialContext: dial(), TLSClientConfig: &tls.Config{
 		RootCAs: roots,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return loadPair(filepath.Join(k.PKI, kubeletPair))

@@ -8,8 +8,12 @@
 package nspawn
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -29,6 +33,10 @@ type File struct {
 	Path string
 	Data []byte
 	Link string
+	// From names a file on the host whose content stands for Data.
+	From string
+	// Mode is 0644 unless it is set.
+	Mode fs.FileMode
 }
 
 func (s Slot) files() string      { return filepath.Join(s.Dir, "files") }
@@ -71,7 +79,24 @@ func (f File) writeTo(root *os.Root) error {
 	if f.Link != "" {
 		return root.Symlink(f.Link, name)
 	}
-	return root.WriteFile(name, f.Data, 0o644)
+	var content io.Reader = bytes.NewReader(f.Data)
+	if f.From != "" {
+		if info, err := os.Stat(f.From); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("%s is not a file", f.From)
+		}
+		from, err := os.Open(f.From)
+		if err != nil {
+			return err
+		}
+		defer from.Close()
+		content = from
+	}
+	to, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, cmp.Or(f.Mode, 0o644))
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, content)
+	return errors.Join(err, to.Close())
 }
 
 func (s Slot) mount(upper, work string) error {

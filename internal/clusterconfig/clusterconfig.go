@@ -6,6 +6,9 @@ import (
 	"fmt"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/berth-project/berth/internal/egress"
+	"github.com/berth-project/berth/internal/node"
 )
 
 // The names of Berth's own objects.
@@ -45,10 +48,18 @@ type Config struct {
 	// SandboxImage replaces containerd's built-in pause image.
 	SandboxImage string `json:"sandboxImage,omitempty"`
 	// PlainHTTPRegistries are the registries, by host and optional port, that serve no TLS.
-	PlainHTTPRegistries []string `json:"plainHTTPRegistries,omitempty"`
+	PlainHTTPRegistries []string        `json:"plainHTTPRegistries,omitempty"`
+	RegistryMirrors     []egress.Mirror `json:"registryMirrors,omitempty"`
+	// ExtraCA is a PEM bundle that hosts trust for registries and download sites, beside their own CAs.
+	ExtraCA             string                    `json:"extraCA,omitempty"`
+	CredentialProviders []node.CredentialProvider `json:"credentialProviders,omitempty"`
+	// ClusterRanges hold the addresses of pods and Services, which hosts keep away from their proxies.
+	ClusterRanges []string `json:"clusterRanges,omitempty"`
 	// ClusterDNS holds the addresses of the cluster's DNS Service. It is empty in a cluster that has none.
 	ClusterDNS    []string `json:"clusterDNS,omitempty"`
 	ClusterDomain string   `json:"clusterDomain"`
+
+	Controller Controller `json:"controller,omitzero"`
 }
 
 // Parse reads the data of the ConfigMap, ignoring fields that a later version added.

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/tpm"
@@ -24,6 +25,8 @@ type Config struct {
 	Join       Join         `json:"join,omitzero"`
 	Identity   Identity     `json:"identity,omitzero"`
 	Node       resolve.Host `json:"node,omitzero"`
+	// ProvisioningFormat is that of the user data which installed the host.
+	ProvisioningFormat v1alpha3.ProvisioningFormat `json:"provisioningFormat,omitempty"`
 }
 
 // Controller says where the controller is, and by which one of three means to recognise it.

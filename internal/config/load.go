@@ -97,7 +97,8 @@ func (s Source) Says(c Config) bool {
 	var d decoder
 	var written Config
 	d.decodeFile(s.File, &written)
-	if len(d.mistakes) > 0 || written.Name == "" || written.Join != (Join{}) || written.Controller.CAFile != "" {
+	if len(d.mistakes) > 0 || written.Name == "" || written.Join != (Join{}) || written.Controller.CAFile != "" ||
+		written.Node.ExtraCAFile != "" {
 		return false
 	}
 	return s.Base().Equal(c)

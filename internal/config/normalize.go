@@ -11,7 +11,9 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/textfile"
 )
 
@@ -39,6 +41,11 @@ func (c *Config) normalize() Mistakes {
 	if c.Identity.TPM != "" && !filepath.IsAbs(c.Identity.TPM) {
 		ms.add("identity.tpm", "must be an absolute path")
 	}
+	if f := c.ProvisioningFormat; f != "" && f != v1alpha3.ProvisioningFormatCloudInit && f != v1alpha3.ProvisioningFormatIgnition {
+		ms.add("provisioningFormat", "must be %s or %s", v1alpha3.ProvisioningFormatCloudInit, v1alpha3.ProvisioningFormatIgnition)
+	}
+	c.Node.Proxy, _ = resolve.CleanProxy(c.Node.Proxy)
+	normalizeCA(&c.Node.ExtraCA, &c.Node.ExtraCAFile, "node.extraCA", &ms)
 	for _, f := range c.Node.Check() {
 		ms.check("node."+f.Field, f.Err)
 	}
@@ -82,18 +89,28 @@ func (c *Controller) normalize(ms *Mistakes) {
 		if hash, err := enroll.ParseHash(c.CAHash); ms.check("controller.caHash", err) {
 			c.CAHash = string(hash)
 		}
-	case c.CA != "":
-		var err error
-		c.CA, err = cleanPEM([]byte(c.CA))
-		ms.check("controller.ca", err)
 	default:
-		// The file is copied in, because it is often in a folder that does not outlive the first boot.
-		text, err := textfile.Read(c.CAFile)
+		normalizeCA(&c.CA, &c.CAFile, "controller.ca", ms)
+	}
+}
+
+// normalizeCA cleans the field that holds a bundle. A file that its twin names is copied in, because it is often in a
+// folder that does not outlive the first boot.
+func normalizeCA(bundle, file *string, field string, ms *Mistakes) {
+	var err error
+	switch {
+	case *bundle != "" && *file != "":
+		ms.add(field+"File", "cannot be combined with %s", field)
+	case *bundle != "":
+		*bundle, err = cleanPEM([]byte(*bundle))
+		ms.check(field, err)
+	case *file != "":
+		text, err := textfile.Read(*file)
 		if err == nil {
-			c.CA, err = cleanPEM(text)
+			*bundle, err = cleanPEM(text)
 		}
-		if ms.check("controller.caFile", err) {
-			c.CAFile = ""
+		if ms.check(field+"File", err) {
+			*file = ""
 		}
 	}
 }

@@ -45,6 +45,9 @@ func (s State) join(elem ...string) string {
 // Store holds the unpacked layers.
 func (s State) Store() string { return s.join("store") }
 
+// Downloads holds unfinished downloads, so that they can be resumed.
+func (s State) Downloads() string { return s.join("downloads") }
+
 // Binary is the installed agent.
 func (s State) Binary() string { return s.join("bin", "berth") }
 
@@ -93,7 +96,7 @@ func (s State) Root() string { return s.join("data", "root") }
 // Entries lists all that Berth puts in the state folder.
 func (s State) Entries() []string {
 	return []string{
-		filepath.Dir(s.Binary()), s.Store(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
+		filepath.Dir(s.Binary()), s.Store(), s.Downloads(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
 		s.Committed(), s.Journal(), s.Reserve(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
 	}
 }

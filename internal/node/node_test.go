@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/golden"
 )
 
@@ -22,8 +23,17 @@ func fullSpec() Spec {
 		},
 		ClusterDNS: []netip.Addr{ip("10.96.0.10")}, ClusterDomain: "cluster.local",
 		LocalDNS:     &LocalDNS{NodeListener: ip("169.254.10.10"), ClusterListener: ip("169.254.10.11"), MilliCPU: 255, MemoryMB: 128},
-		SandboxImage: `odd"name`, PlainHTTPRegistries: []string{"10.0.0.5:5000"},
-		Live: Live{APIServer: "https://api.example.com:6443", APIServerCA: "API CA\n", ClientCA: "CLIENT CA\n"},
+		SandboxImage: `odd"name`, Bundle: "/opt/bundle.tar",
+		CredentialProviders: []CredentialProvider{{Name: "cloud", MatchImages: []string{"*.example.com"}, Program: "/opt/cloud"}},
+		Live: Live{
+			APIServer: "https://api.example.com:6443", APIServerCA: "API CA\n", ClientCA: "CLIENT CA\n",
+			Logins: []Login{{"index.docker.io", "me", "a\"b\n"}, {"docker.io", "second", "unused"}, {"not a host", "me", "x"}},
+			Proxy:  egress.Proxy{HTTPS: "http://me:p%24@proxy.example.com:3128", NoProxy: []string{".example.org"}},
+		},
+		Outside: Outside{
+			PlainHTTP: []string{"10.0.0.5:5000"}, ExtraCA: "EXTRA CA\n", ClusterRanges: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")},
+			Mirrors: []egress.Mirror{{Registry: "docker.io", URL: "https://10.0.0.5:5000/hub"}, {Registry: "*", URL: "https://mirror.example.com"}},
+		},
 	}
 }
 
@@ -82,7 +92,7 @@ func TestEveryFieldIsCompared(t *testing.T) {
 	for field := range reflect.TypeFor[Spec]().Fields() {
 		edited := fullSpec()
 		reflect.ValueOf(&edited).Elem().FieldByIndex(field.Index).SetZero()
-		if s := fullSpec(); len(s.RepaveFields(edited)) == 0 && s.Live.Equal(edited.Live) && s.Registration.Equal(edited.Registration) {
+		if _, live := fullSpec().WithLive(edited); !live && len(fullSpec().RepaveFields(edited)) == 0 {
 			t.Errorf("a change of %s goes unnoticed", field.Name)
 		}
 	}

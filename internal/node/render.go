@@ -3,8 +3,10 @@ package node
 import (
 	"bytes"
 	"embed"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"slices"
 	"sync"
@@ -41,6 +43,10 @@ type File struct {
 	Path string
 	Data []byte
 	Link string
+	// From names a file on the host whose content stands for Data.
+	From string
+	// Mode is 0644 unless it is set.
+	Mode fs.FileMode
 }
 
 // Host is what a slot's files must know of the host.
@@ -95,11 +101,13 @@ func SlotFiles(s Spec, h Host) []File {
 	for _, unit := range slices.Concat(hostOwned, keptOnDisk) {
 		files = append(files, File{Path: units + unit, Link: "/dev/null"})
 	}
-	for _, registry := range s.PlainHTTPRegistries {
-		files = append(files, File{
-			Path: "/etc/containerd/certs.d/" + registry + "/hosts.toml",
-			Data: render("hosts.toml", registry),
-		})
+	if len(s.CredentialProviders) > 0 {
+		files = append(files, File{Path: "/etc/kubernetes/credential-providers.yaml", Data: render("credential-providers.yaml", v), Mode: 0o600})
+	}
+	for _, p := range s.CredentialProviders {
+		if p.Program != "" {
+			files = append(files, File{Path: p.Path(), From: p.Program, Mode: 0o755})
+		}
 	}
 	return files
 }
@@ -130,7 +138,7 @@ var templates = sync.OnceValue(func() *template.Template {
 	funcs := template.FuncMap{"quote": func(v any) (string, error) {
 		raw, err := json.Marshal(v)
 		return string(raw), err
-	}}
+	}, "base64": func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }}
 	return template.Must(template.New("").Funcs(funcs).ParseFS(templateFS, "templates/*"))
 })
 

@@ -21,8 +21,10 @@ type Network struct {
 type RuntimeFile struct {
 	Name string
 	Data []byte
-	// Restart names the unit that reads the file only when it starts.
-	Restart string
+	// Secret keeps the file from all but root.
+	Secret bool
+	// Restart names the units that read the file only when they start.
+	Restart []string
 }
 
 // Names of the runtime files that the host also reads.
@@ -46,14 +48,15 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	}
 	files := []RuntimeFile{
 		{Name: NodeIPFile, Data: []byte(ip)},
-		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\n"), Restart: KubeletUnit},
-		{Name: "kubeconfig", Data: render("kubeconfig", s.Live), Restart: KubeletUnit},
-		{Name: APIServerCAFile, Data: []byte(s.Live.APIServerCA), Restart: KubeletUnit},
+		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\n"), Restart: []string{KubeletUnit}},
+		{Name: "kubeconfig", Data: render("kubeconfig", s.Live), Restart: []string{KubeletUnit}},
+		{Name: APIServerCAFile, Data: []byte(s.Live.APIServerCA), Restart: []string{KubeletUnit}},
 		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},
 		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(labels, ",") + "\n")},
 		{Name: "kubelet.d/taints.conf", Data: render("taints.conf", s.Registration)},
 		{Name: "hosts", Data: n.Hosts},
 	}
+	files = append(files, outsideFiles(s, n)...)
 	if s.LocalDNS != nil {
 		text, err := corefile(s, n)
 		if err != nil {

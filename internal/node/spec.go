@@ -8,23 +8,36 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/berth-project/berth/internal/egress"
 )
 
 // Spec is all that decides what a machine runs. It is stored on the host, so fields are only ever added.
 type Spec struct {
 	Name  string `json:"name"`
 	Image string `json:"image"`
-	// KubernetesVersion is the version that the image's kubelet must have. Empty accepts any within the skew policy.
-	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
+	// Bundle is a saved bundle or OCI layout on the host, in which images are looked for before any registry is asked.
+	Bundle string `json:"bundle,omitempty"`
+	// KubernetesVersion is the version that the kubelet must have. Empty accepts any within the skew policy.
+	KubernetesVersion string    `json:"kubernetesVersion,omitempty"`
+	Downloads         Downloads `json:"downloads,omitzero"`
 
-	ClusterDNS          []netip.Addr `json:"clusterDNS,omitempty"`
-	ClusterDomain       string       `json:"clusterDomain"`
-	LocalDNS            *LocalDNS    `json:"localDNS,omitempty"`
-	SandboxImage        string       `json:"sandboxImage,omitempty"`
-	PlainHTTPRegistries []string     `json:"plainHTTPRegistries,omitempty"`
+	ClusterDNS          []netip.Addr         `json:"clusterDNS,omitempty"`
+	ClusterDomain       string               `json:"clusterDomain"`
+	LocalDNS            *LocalDNS            `json:"localDNS,omitempty"`
+	SandboxImage        string               `json:"sandboxImage,omitempty"`
+	CredentialProviders []CredentialProvider `json:"credentialProviders,omitempty"`
 
 	Live         Live         `json:"live"`
+	Outside      Outside      `json:"outside,omitzero"`
 	Registration Registration `json:"registration"`
+}
+
+// WithLive returns the spec with those fields of next that need no new slot, and whether any of them differs.
+func (s Spec) WithLive(next Spec) (Spec, bool) {
+	same := s.Live.Equal(next.Live) && s.Outside.Equal(next.Outside) && s.Registration.Equal(next.Registration) && s.Bundle == next.Bundle
+	s.Live, s.Outside, s.Registration, s.Bundle = next.Live, next.Outside, next.Registration, next.Bundle
+	return s, !same
 }
 
 // Registration is what the kubelet makes its Node with. It changes under a running machine and restarts nothing: it
@@ -39,11 +52,14 @@ func (r Registration) Equal(o Registration) bool {
 	return maps.Equal(r.Labels, o.Labels) && slices.Equal(r.Taints, o.Taints)
 }
 
-// Live holds the fields that change under a running machine, at the cost of a kubelet restart at most.
+// Live holds what the controller and the host alone decide. It changes under a running machine, at the cost of
+// restarting containerd or the kubelet, which pods outlive.
 type Live struct {
-	APIServer   string `json:"apiServer"`
-	APIServerCA string `json:"apiServerCA"`
-	ClientCA    string `json:"clientCA"`
+	APIServer   string       `json:"apiServer"`
+	APIServerCA string       `json:"apiServerCA"`
+	ClientCA    string       `json:"clientCA"`
+	Logins      []Login      `json:"logins,omitempty"`
+	Proxy       egress.Proxy `json:"proxy,omitzero"`
 	// NodeIP and Resolvers replace what is found on the host.
 	NodeIP    netip.Addr   `json:"nodeIP,omitzero"`
 	Resolvers []netip.Addr `json:"resolvers,omitempty"`
@@ -68,6 +84,7 @@ func (l Live) ShutdownGrace() time.Duration {
 // Equal reports whether both hold the same values.
 func (l Live) Equal(o Live) bool {
 	return l.APIServer == o.APIServer && l.APIServerCA == o.APIServerCA && l.ClientCA == o.ClientCA &&
+		slices.Equal(l.Logins, o.Logins) && l.Proxy.Equal(o.Proxy) &&
 		l.NodeIP == o.NodeIP && slices.Equal(l.Resolvers, o.Resolvers) && l.ShutdownGraceSeconds == o.ShutdownGraceSeconds
 }
 
@@ -81,11 +98,12 @@ func (s Spec) RepaveFields(next Spec) []string {
 		{"name", s.Name == next.Name},
 		{"image", s.Image == next.Image},
 		{"kubernetesVersion", s.KubernetesVersion == next.KubernetesVersion},
+		{"downloads", s.Downloads.Equal(next.Downloads)},
 		{"clusterDNS", slices.Equal(s.ClusterDNS, next.ClusterDNS)},
 		{"clusterDomain", s.ClusterDomain == next.ClusterDomain},
 		{"localDNS", reflect.DeepEqual(s.LocalDNS, next.LocalDNS)},
 		{"sandboxImage", s.SandboxImage == next.SandboxImage},
-		{"plainHTTPRegistries", slices.Equal(s.PlainHTTPRegistries, next.PlainHTTPRegistries)},
+		{"credentialProviders", reflect.DeepEqual(s.CredentialProviders, next.CredentialProviders)},
 	} {
 		if !f.same {
 			fields = append(fields, f.name)

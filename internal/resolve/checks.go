@@ -3,7 +3,6 @@ package resolve
 import (
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -35,15 +34,6 @@ func (fs *Faults) check(field string, err error) {
 func checkImage(ref string) error {
 	if _, err := name.ParseReference(ref); err != nil {
 		return fmt.Errorf("%q is not an image reference such as registry.example.com/berth/node:v1", ref)
-	}
-	return nil
-}
-
-var registryName = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$`)
-
-func checkRegistry(registry string) error {
-	if !registryName.MatchString(registry) {
-		return fmt.Errorf("%q is not a registry's HOST or HOST:PORT", registry)
 	}
 	return nil
 }

@@ -5,24 +5,34 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/node"
 )
 
 // Host is the `node` section of the host's configuration.
 type Host struct {
-	IP                  string                 `json:"ip,omitempty"`
-	Image               string                 `json:"image,omitempty"`
-	SandboxImage        string                 `json:"sandboxImage,omitempty"`
-	PlainHTTPRegistries []string               `json:"plainHTTPRegistries,omitempty"`
-	Labels              map[string]string      `json:"labels,omitempty"`
-	Taints              []string               `json:"taints,omitempty"`
-	Resolvers           []string               `json:"resolvers,omitempty"`
-	LocalDNS            *v1alpha3.LocalDNSSpec `json:"localDNS,omitempty"`
-	ShutdownGrace       string                 `json:"shutdownGrace,omitempty"`
+	IP                  string                       `json:"ip,omitempty"`
+	Image               string                       `json:"image,omitempty"`
+	SandboxImage        string                       `json:"sandboxImage,omitempty"`
+	PlainHTTPRegistries []string                     `json:"plainHTTPRegistries,omitempty"`
+	RegistryMirrors     []egress.Mirror              `json:"registryMirrors,omitempty"`
+	CredentialProviders []node.CredentialProvider    `json:"credentialProviders,omitempty"`
+	Bundle              string                       `json:"bundle,omitempty"`
+	Downloads           *v1alpha3.AgentDownloadsSpec `json:"downloads,omitempty"`
+	Proxy               egress.Proxy                 `json:"proxy,omitzero"`
+	// Loading a configuration moves the content of ExtraCAFile to ExtraCA.
+	ExtraCA       string                 `json:"extraCA,omitempty"`
+	ExtraCAFile   string                 `json:"extraCAFile,omitempty"`
+	Labels        map[string]string      `json:"labels,omitempty"`
+	Taints        []string               `json:"taints,omitempty"`
+	Resolvers     []string               `json:"resolvers,omitempty"`
+	LocalDNS      *v1alpha3.LocalDNSSpec `json:"localDNS,omitempty"`
+	ShutdownGrace string                 `json:"shutdownGrace,omitempty"`
 }
 
 // Check lists the fields that cannot be used.
@@ -38,8 +48,16 @@ func (h Host) Check() Faults {
 		faults.check("sandboxImage", checkImage(h.SandboxImage))
 	}
 	for i, registry := range h.PlainHTTPRegistries {
-		faults.check(fmt.Sprintf("plainHTTPRegistries[%d]", i), checkRegistry(registry))
+		faults.check(fmt.Sprintf("plainHTTPRegistries[%d]", i), egress.CheckRegistry(registry))
 	}
+	mirrors(h.RegistryMirrors, "", &faults)
+	checkProviders(h.CredentialProviders, "", &faults)
+	if h.Bundle != "" && !path.IsAbs(h.Bundle) {
+		faults.check("bundle", errors.New("must be an absolute path"))
+	}
+	downloads(nil, h.Downloads, "downloads.", &faults)
+	_, proxyFaults := CleanProxy(h.Proxy)
+	faults = append(faults, proxyFaults...)
 	for _, key := range slices.Sorted(maps.Keys(h.Labels)) {
 		err := node.CheckLabel(key, h.Labels[key])
 		if err == nil && !node.KubeletMaySet(key) {

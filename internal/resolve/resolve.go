@@ -26,6 +26,9 @@ type Inputs struct {
 	Host    Host
 }
 
+// inCluster starts the name of a field of the cluster's settings.
+const inCluster = "ConfigMap " + clusterconfig.ConfigMap + ": "
+
 // Spec returns the spec, or names every field that keeps it from being one.
 func Spec(in Inputs) (node.Spec, error) {
 	agent := *cmp.Or(in.Machine.Agent, &v1alpha3.AgentSpec{})
@@ -40,9 +43,8 @@ func Spec(in Inputs) (node.Spec, error) {
 		},
 		ClusterDomain: in.Cluster.ClusterDomain,
 		SandboxImage:  cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage),
-		PlainHTTPRegistries: slices.Compact(slices.Sorted(slices.Values(
-			slices.Concat(in.Cluster.PlainHTTPRegistries, in.Host.PlainHTTPRegistries)))),
-		Live: Live(in.Grant, in.Host),
+		Bundle:        in.Host.Bundle,
+		Live:          Live(in.Grant, in.Host),
 	}
 
 	var faults Faults
@@ -56,15 +58,13 @@ func Spec(in Inputs) (node.Spec, error) {
 		faults.check("spec.kubernetes.version", fmt.Errorf("%q is not a version such as v1.34.3", kubernetes.Version))
 	}
 	spec.LocalDNS = localDNS(cmp.Or(in.Host.LocalDNS, agent.LocalDNS), "spec.agent.localDNS.", &faults)
-
-	const cluster = "ConfigMap " + clusterconfig.ConfigMap + ": "
+	spec.Downloads = downloads(agent.Downloads, in.Host.Downloads, "spec.agent.downloads.", &faults)
+	spec.Outside = outside(in.Cluster, in.Host, &faults)
+	spec.CredentialProviders = credentialProviders(in.Cluster.CredentialProviders, in.Host.CredentialProviders, &faults)
 	for _, text := range in.Cluster.ClusterDNS {
 		ip, err := netip.ParseAddr(text)
-		faults.check(cluster+"clusterDNS", err)
+		faults.check(inCluster+"clusterDNS", err)
 		spec.ClusterDNS = append(spec.ClusterDNS, ip)
-	}
-	for _, registry := range in.Cluster.PlainHTTPRegistries {
-		faults.check(cluster+"plainHTTPRegistries", checkRegistry(registry))
 	}
 	if len(faults) > 0 {
 		return node.Spec{}, faults
@@ -74,7 +74,10 @@ func Spec(in Inputs) (node.Spec, error) {
 
 // Live returns the spec's live fields, which need nothing from the API server.
 func Live(grant enroll.Grant, host Host) node.Live {
-	live := node.Live{APIServer: grant.APIServer.URL, APIServerCA: grant.APIServer.CA, ClientCA: grant.ClientCA}
+	live := node.Live{APIServer: grant.APIServer.URL, APIServerCA: grant.APIServer.CA, ClientCA: grant.ClientCA, Proxy: host.Proxy}
+	for _, login := range grant.PullCredentials {
+		live.Logins = append(live.Logins, node.Login(login))
+	}
 	if host.IP != "" {
 		live.NodeIP = netip.MustParseAddr(host.IP)
 	}

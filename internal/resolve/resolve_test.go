@@ -25,7 +25,7 @@ func TestPrecedence(t *testing.T) {
 	}
 	want := node.Spec{
 		Name: "n", Image: "cluster/node", SandboxImage: "cluster/pause", ClusterDNS: []netip.Addr{ip("10.96.0.10")},
-		ClusterDomain: "cluster.local", PlainHTTPRegistries: []string{"b"},
+		ClusterDomain: "cluster.local", Outside: node.Outside{PlainHTTP: []string{"b"}},
 		Live: node.Live{APIServer: "https://api", APIServerCA: "ca", ClientCA: "client"},
 	}
 	check := func(layer string) {
@@ -54,7 +54,7 @@ func TestPrecedence(t *testing.T) {
 		Taints: []string{"t=host:NoSchedule"}, LocalDNS: &v1alpha3.LocalDNSSpec{Enabled: false},
 	}
 	want.Image, want.Registration.Labels["a"], want.Registration.Taints[0].Value, want.LocalDNS = "host/node", "host", "host", nil
-	want.PlainHTTPRegistries, want.Live.NodeIP = []string{"a", "b"}, ip("10.0.0.7")
+	want.Outside.PlainHTTP, want.Live.NodeIP = []string{"a", "b"}, ip("10.0.0.7")
 	check("the host's configuration")
 }
 

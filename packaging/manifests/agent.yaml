@@ -31,7 +31,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [berth-config]
-    verbs: [get]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

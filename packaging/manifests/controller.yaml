@@ -67,6 +67,11 @@ rules:
     resources: [configmaps]
     resourceNames: [berth-ca]
     verbs: [update]
+  # An annotation there tells hosts that the pull secret has changed.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-config]
+    verbs: [patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]

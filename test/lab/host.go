@@ -45,6 +45,9 @@ func StateDisk(size int64) HostOption { return func(c *hostConfig) { c.StateDisk
 // VM makes the host a virtual machine, with its own kernel, cgroup v2 and /dev/tpmrm0. It is slow.
 func VM() HostOption { return func(c *hostConfig) { c.VM = true } }
 
+// Packages gives the host more Debian packages.
+func Packages(names ...string) HostOption { return func(c *hostConfig) { c.Packages = names } }
+
 // In puts the host beside another cluster than the shared one.
 func In(cluster *Cluster) HostOption { return func(c *hostConfig) { c.cluster = cluster } }
 

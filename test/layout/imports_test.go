@@ -14,33 +14,36 @@ const module = "github.com/berth-project/berth/"
 // ends in a slash stands for all below it.
 var allowed = map[string]string{
 	"agent": `agent/internal/download api/v1alpha3 bootstrap controllerlink internal/config internal/cri
-		internal/durable internal/enroll internal/hostpath internal/image internal/ledger
-		internal/lockfile internal/network internal/node internal/operation internal/resolve
-		internal/status internal/systemd internal/version nspawn`,
+		internal/durable internal/egress internal/enroll internal/hostpath internal/image
+		internal/ledger internal/lockfile internal/network internal/node internal/operation
+		internal/resolve internal/status internal/systemd internal/version nspawn`,
 	"agent/internal/download": `internal/durable`,
 	"api/v1alpha3":            ``,
 	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/hostpath
 		internal/image internal/ledger internal/lockfile internal/network internal/node
 		internal/residue internal/sysctl internal/systemd packaging/units tpm`,
-	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/enroll internal/hostpath
-		internal/textfile internal/version tpm`,
-	"internal/ca": `internal/enroll`,
-	"internal/cli/host": `agent bootstrap controllerlink internal/cli/output internal/cli/versioncmd internal/config
-		internal/enroll internal/hostpath internal/image internal/lockfile internal/status
-		internal/systemd nspawn`,
+	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
+		internal/hostpath internal/textfile internal/version tpm`,
+	"internal/ca":              `internal/enroll`,
+	"internal/cli/egressflags": `internal/egress`,
+	"internal/cli/host": `agent bootstrap controllerlink internal/cli/egressflags internal/cli/output
+		internal/cli/versioncmd internal/config internal/egress internal/enroll internal/hostpath
+		internal/image internal/lockfile internal/status internal/systemd nspawn`,
 	"internal/cli/output": ``,
 	"internal/cli/plugin": `api/v1alpha3 internal/cli/output internal/cli/versioncmd internal/clusterconfig
 		internal/enroll internal/jointoken internal/node internal/operation internal/resolve
 		internal/textfile packaging/manifests`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
-	"internal/clusterconfig":  ``,
-	"internal/config":         `internal/durable internal/enroll internal/hostpath internal/resolve internal/textfile tpm`,
-	"internal/controller":     `api/v1alpha3 internal/clusterconfig internal/controller/ internal/fleet`,
+	"internal/clusterconfig":  `internal/egress internal/node`,
+	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/resolve
+		internal/textfile tpm`,
+	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/fleet`,
 	// One rule for all of the controller's concerns, none of which may import another.
 	"internal/controller/": `api/v1alpha3 internal/ca internal/clusterconfig internal/enroll internal/fleet
 		internal/jointoken internal/node internal/operation packaging/manifests tpm`,
 	"internal/cri":              ``,
 	"internal/durable":          ``,
+	"internal/egress":           ``,
 	"internal/enroll":           `tpm`,
 	"internal/erase":            ``,
 	"internal/fleet":            `api/v1alpha3 internal/clusterconfig internal/node internal/operation`,
@@ -53,11 +56,11 @@ var allowed = map[string]string{
 	"internal/ledger":           `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
 	"internal/lockfile":         ``,
 	"internal/network":          ``,
-	"internal/node":             ``,
+	"internal/node":             `internal/egress`,
 	"internal/operation":        `api/v1alpha3 internal/enroll`,
 	"internal/parts":            `internal/durable`,
 	"internal/residue":          `internal/durable internal/erase internal/lockfile`,
-	"internal/resolve":          `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
+	"internal/resolve":          `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/node`,
 	"internal/status":           `internal/durable internal/hostpath`,
 	"internal/swtpm":            ``,
 	"internal/sysctl":           ``,

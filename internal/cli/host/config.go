@@ -39,6 +39,7 @@ func configCommand() *cobra.Command {
 			return err
 		}
 		cfg.StateDir, cfg.Identity.TPM = string(cfg.State()), cfg.Identity.TPMPath()
+		cfg.Node.Proxy = cfg.Node.Proxy.Redacted()
 		if cfg.Join.Token != "" {
 			cfg.Join.Token = "(hidden)"
 		}

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/cli/egressflags"
 	"github.com/berth-project/berth/internal/config"
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/hostpath"
 )
@@ -20,6 +23,7 @@ type joinFlags struct {
 	file string
 	// given has only the fields that a flag has set.
 	given config.Config
+	proxy *egressflags.Flags
 }
 
 func addJoinFlags(cmd *cobra.Command) *joinFlags {
@@ -34,6 +38,9 @@ func addJoinFlags(cmd *cobra.Command) *joinFlags {
 	f.StringVar(&c.Node.IP, "node-ip", "", "the node's `address` (default: the one that reaches the API server)")
 	f.StringVar(&c.Identity.TPM, "tpm", "", "the TPM's device or socket `path` (default /dev/tpmrm0)")
 	f.BoolVar(&c.Identity.KeyFile, "no-tpm", false, "prove a key file instead of a TPM; the token must allow it")
+	j.proxy = egressflags.Add(f)
+	f.StringVar(&c.Node.ExtraCAFile, "extra-ca", "", "a PEM `file` of more CAs to trust for registries and downloads")
+	f.StringVar(&c.Node.Bundle, "bundle", "", "the `path` of a saved bundle or OCI layout to take images from")
 	f.StringVar(&c.StateDir, "state-dir", "", "the `folder` for images, the machine and its data (default "+string(hostpath.DefaultState)+")")
 	return j
 }
@@ -49,6 +56,10 @@ func (j *joinFlags) source(args []string, joined *membership) config.Source {
 	}
 	s := config.Source{File: j.file, DropIns: hostpath.DropInDir, Edit: func(c *config.Config) {
 		j.applyTo(c)
+		if !c.Node.Proxy.Set() && joined == nil {
+			c.Node.Proxy = egress.ProxyFromEnvironment()
+		}
+		j.proxy.ApplyTo(&c.Node.Proxy)
 		if joined != nil {
 			c.Name = cmp.Or(c.Name, joined.config.Name)
 		}
@@ -63,6 +74,12 @@ func (j *joinFlags) applyTo(c *config.Config) {
 	g := j.given
 	c.Name, c.StateDir, c.Node.IP = cmp.Or(g.Name, c.Name), cmp.Or(g.StateDir, c.StateDir), cmp.Or(g.Node.IP, c.Node.IP)
 	c.Join, c.Identity = cmp.Or(g.Join, c.Join), cmp.Or(g.Identity, c.Identity)
+	if g.Node.ExtraCAFile != "" {
+		c.Node.ExtraCA, c.Node.ExtraCAFile = "", g.Node.ExtraCAFile
+	}
+	if g.Node.Bundle != "" {
+		c.Node.Bundle, _ = filepath.Abs(g.Node.Bundle)
+	}
 	url := cmp.Or(g.Controller.URL, c.Controller.URL)
 	if g.Controller.CAHash != "" || g.Controller.CAFile != "" {
 		c.Controller = g.Controller

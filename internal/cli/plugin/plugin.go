@@ -31,6 +31,7 @@ func Command() *cobra.Command {
 	root.AddCommand(
 		installCommand(kube), manifestsCommand(), uninstallCommand(kube), tokenCommand(kube), versioncmd.Command(),
 		nodeRebootCommand(kube), hostRebootCommand(kube), agentUpgradeCommand(kube), resetCommand(kube), removeCommand(kube),
+		userDataCommand(kube), sshInstallCommand(kube), imagesCommand(kube),
 	)
 	return root
 }

@@ -16,7 +16,7 @@ import (
 
 var (
 	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "mmdebstrap", "util-linux"}
-	labPackages   = []string{"iproute2", "iptables", "make", "nftables", "swtpm", "swtpm-tools", "systemd-container", "umoci"}
+	labPackages   = []string{"iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "umoci"}
 	vmPackages    = []string{"e2fsprogs", "qemu-system-x86"}
 
 	imagesOnly = flag.Bool("images", false, "install only what building the node image needs")

@@ -40,7 +40,7 @@ type container struct {
 }
 
 func (c *container) install(ctx context.Context) (err error) {
-	if c.tree, err = hostTree.Dir(ctx); err != nil {
+	if c.tree, err = with(hostTree, c.Packages).Dir(ctx); err != nil {
 		return err
 	}
 	c.tpm.Dir = c.path("tpm")

@@ -28,6 +28,8 @@ type HostOptions struct {
 	VM bool
 	// StateDisk, in bytes, gives a container host a file system of that size at /var/lib/berth.
 	StateDisk int64
+	// Packages are more Debian packages that the host has. Each list makes a tree of its own in the cache.
+	Packages []string
 }
 
 // hardware is what differs between a container and a virtual machine.

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,6 +31,11 @@ var (
 		Packages: append([]string{"udev", "kmod", "initramfs-tools", "zstd", "linux-image-cloud-amd64"}, hostTree.Packages...),
 	}
 )
+
+func with(tree parts.Tree, packages []string) parts.Tree {
+	tree.Packages = slices.Concat(tree.Packages, packages)
+	return tree
+}
 
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {

@@ -31,7 +31,7 @@ func (v *vm) install(ctx context.Context) (err error) {
 	if _, err := exec.LookPath(qemu); err != nil {
 		return fmt.Errorf("%w; run `sudo go run ./test/lab/prepare -vm`", err)
 	}
-	if v.tree, err = vmTree.Dir(ctx); err != nil {
+	if v.tree, err = with(vmTree, v.Packages).Dir(ctx); err != nil {
 		return err
 	}
 	if v.guest, err = labProgram(ctx, "guest"); err != nil {

@@ -1,0 +1,32 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/node"
+)
+
+// pullImage puts a spec's node image into the store.
+func (d *daemon) pullImage(ctx context.Context, spec node.Spec) (image.Image, error) {
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	store, err := image.Open(d.state.Store())
+	if err != nil {
+		return image.Image{}, err
+	}
+	opts := image.PullOptions{PlainHTTP: spec.Outside.PlainHTTP, Progress: func(p image.Progress) {
+		detail := fmt.Sprintf("%s, %d of %d MB", spec.Image, p.Done/1e6, p.Total/1e6)
+		if p.Pause > 0 {
+			detail += fmt.Sprintf("; the registry asks for a pause of %s", p.Pause.Round(time.Second))
+		}
+		d.board.detail(detail)
+	}}
+	for _, login := range spec.Live.Logins {
+		opts.Credentials = append(opts.Credentials, image.Credential(login))
+	}
+	d.board.detail(spec.Image)
+	return store.Pull(ctx, spec.Image, opts)
+}

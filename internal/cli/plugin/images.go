@@ -1,0 +1,10 @@
+package plugin
+
+import (
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+)
+
+func imagesCommand(*genericclioptions.ConfigFlags) *cobra.Command {
+	return &cobra.Command{Use: "images"}
+}

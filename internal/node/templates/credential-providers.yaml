@@ -1,0 +1,3 @@
+apiVersion: kubelet.config.k8s.io/v1
+kind: CredentialProviderConfig
+providers: {{quote .Providers}}
