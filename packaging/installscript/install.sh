@@ -1,0 +1,6 @@
+#!/bin/sh
+# Runs `berth join` with these arguments.
+{
+set -eu
+exec berth join "$@"
+}
