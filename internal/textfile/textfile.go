@@ -14,7 +14,7 @@ import (
 // MaxSize is the largest file that Read takes, in bytes.
 const MaxSize = 1 << 20
 
-// Read returns a file as UTF-8 with plain line ends. A byte order mark selects UTF-8 or UTF-16.
+// Read returns a file as Clean makes it.
 func Read(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -28,9 +28,15 @@ func Read(path string) ([]byte, error) {
 	if len(raw) > MaxSize {
 		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	text, err := Clean(raw)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), nil
+	return text, nil
+}
+
+// Clean returns text as UTF-8 with plain line ends. A byte order mark selects UTF-8 or UTF-16.
+func Clean(raw []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), err
 }

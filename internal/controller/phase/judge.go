@@ -50,6 +50,9 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 		if _, err := enroll.NormalizeName(m.Name); err != nil {
 			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host can enrol: " + err.Error()}
 		}
+		if ssh := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionSSHReachable); ssh != nil && m.Spec.SSH != nil {
+			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; SSH: " + ssh.Message}
+		}
 		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
 	case m.WasReset():
 		return verdict{v1alpha3.MachinePhasePending, reasonReset, afterReset(m, n)}
