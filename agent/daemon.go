@@ -229,7 +229,7 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	// The machine comes first, because it needs nothing from the network.
 	d.machine.keep(ctx)
 	keepReserve(d.state)
-	if d.attempt.due(asked, d.link.Machine(), freeSpace(d.state)) {
+	if d.attempt.due(asked, d.revision(), freeSpace(d.state)) {
 		switch {
 		case d.machine.bootstrapped() && (d.machine.committed.Served || !d.drift.needsSlot):
 			d.try(ctx, d.upkeepSteps(asked))

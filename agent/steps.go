@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -31,27 +30,31 @@ type attempt struct {
 	failedStep string
 	pause      time.Duration
 	retryAt    time.Time
-	// seen is the Machine as it was then. An edit is worth trying at once.
+	// seen is what the attempt started from. An edit is worth trying at once.
 	seen revision
 	// free is the disk's free space after the failure.
 	free uint64
 }
 
+// revision changes with each edit of the Machine or of the cluster's defaults.
 type revision struct {
 	uid        types.UID
 	generation int64
+	settings   string
 }
 
-func revisionOf(m *v1alpha3.Machine) revision {
+// revision is zero while the Machine is not known.
+func (d *daemon) revision() revision {
+	m := d.link.Machine()
 	if m == nil {
 		return revision{}
 	}
-	return revision{m.UID, m.Generation}
+	return revision{m.UID, m.Generation, d.link.SettingsRevision()}
 }
 
-func (a *attempt) due(asked bool, m *v1alpha3.Machine, free uint64) bool {
-	if asked || a.problem == nil || (m != nil && a.seen != revisionOf(m)) {
-		a.seen, a.pause = revisionOf(m), 0
+func (a *attempt) due(asked bool, now revision, free uint64) bool {
+	if asked || a.problem == nil || (now != revision{} && a.seen != now) {
+		a.seen, a.pause = now, 0
 		return true
 	}
 	if a.problem.Reason == reasonDiskFull && free < a.free+fullBelow {

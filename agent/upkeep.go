@@ -79,18 +79,15 @@ func (d *daemon) resolve(ctx context.Context, machine v1alpha3.MachineSpec) (nod
 type drift struct {
 	condition *metav1.Condition
 	needsSlot bool
-	// The cluster's defaults are not watched. They are read again after each edit of the Machine and each renewal,
-	// and often while the node has yet to serve.
-	seen            revision
-	credential      *controllerlink.Credential
-	readAt, retryAt time.Time
+	// seen and credential are what it was worked out from.
+	seen       revision
+	credential *controllerlink.Credential
+	retryAt    time.Time
 }
 
 func (d *daemon) checkDrift(ctx context.Context) {
-	m, credential := d.link.Machine(), d.link.Credential()
-	if m == nil || !d.machine.bootstrapped() || time.Now().Before(d.drift.retryAt) ||
-		(d.drift.seen == revisionOf(m) && d.drift.credential == credential &&
-			(d.machine.committed.Served || time.Since(d.drift.readAt) < 30*time.Second)) {
+	seen, m, credential := d.revision(), d.link.Machine(), d.link.Credential()
+	if m == nil || !d.machine.bootstrapped() || time.Now().Before(d.drift.retryAt) || (d.drift.seen == seen && d.drift.credential == credential) {
 		return
 	}
 	c := &metav1.Condition{Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionTrue, ObservedGeneration: m.Generation}
@@ -111,5 +108,5 @@ func (d *daemon) checkDrift(ctx context.Context) {
 	default:
 		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "UpToDate", "the machine runs the wanted settings"
 	}
-	d.drift = drift{condition: c, needsSlot: err == nil && len(fields) > 0, seen: revisionOf(m), credential: credential, readAt: time.Now()}
+	d.drift = drift{condition: c, needsSlot: err == nil && len(fields) > 0, seen: seen, credential: credential}
 }

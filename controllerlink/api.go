@@ -171,12 +171,3 @@ func (l *Link) Now() time.Time {
 
 // ServerVersion returns the API server's version.
 func (l *Link) ServerVersion(ctx context.Context) (string, error) { return l.api.version(ctx) }
-
-// ClusterConfig reads the cluster's defaults.
-func (l *Link) ClusterConfig(ctx context.Context) (clusterconfig.Config, error) {
-	cm, err := l.api.configMaps.get(ctx, clusterconfig.ConfigMap)
-	if err != nil {
-		return clusterconfig.Config{}, err
-	}
-	return clusterconfig.Parse(cm.Data)
-}

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -32,8 +33,8 @@ type Options struct {
 	// TPM is a device or socket. If it is empty, the host's key is a file in StateDir.
 	TPM      string
 	StateDir string
-	// Changed is called, from any goroutine, when the credential, the Machine's spec, an operation or the link's
-	// health changes.
+	// Changed is called, from any goroutine, when the credential, the Machine's spec, an operation, the cluster's
+	// defaults or the link's health changes.
 	Changed func()
 }
 
@@ -60,6 +61,9 @@ type Link struct {
 	machine     *v1alpha3.Machine
 	operations  []*v1alpha3.MachineOperation
 	observation *Observation
+	settings    *corev1.ConfigMap
+	// askedLogins is the revision of the logins that had been announced before the last renewal.
+	askedLogins string
 }
 
 // Open reads the stored credential, if there is one. It needs no network.
@@ -123,6 +127,9 @@ func (l *Link) HasJoinToken() bool {
 
 // enrol needs l.enrolling held.
 func (l *Link) enrol(ctx context.Context, bootstrap bool) error {
+	l.mu.Lock()
+	logins := cmp.Or(l.newLogins(), l.askedLogins)
+	l.mu.Unlock()
 	next, err := l.obtain(ctx, bootstrap)
 	if err == nil {
 		err = l.api.use(next.Grant)
@@ -130,7 +137,7 @@ func (l *Link) enrol(ctx context.Context, bootstrap bool) error {
 	l.mu.Lock()
 	l.renewalErr = err
 	if err == nil {
-		l.credential, l.bootstraps, l.rejected = next, bootstrap, false
+		l.credential, l.bootstraps, l.rejected, l.askedLogins = next, bootstrap, false, logins
 	}
 	l.mu.Unlock()
 	if err != nil {
@@ -179,6 +186,9 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) 
 		return newCredential(grant, key, time.Now()), nil
 	}
 	grant.ClientCA = cmp.Or(grant.ClientCA, previous.Grant.ClientCA)
+	if grant.LoginsRevision == "" {
+		grant.PullCredentials, grant.LoginsRevision = previous.Grant.PullCredentials, previous.Grant.LoginsRevision
+	}
 	if previous.Grant.APIServer != grant.APIServer && !l.api.answers(ctx, grant) {
 		// A mistyped address must not cut a whole fleet off.
 		kept := grant
@@ -232,7 +242,7 @@ func (l *Link) Run(ctx context.Context) {
 	defer func() { stopWatch() }()
 	for backoff := renewalBackoff(); ; {
 		l.mu.Lock()
-		credential, rejected := l.credential, l.rejected
+		credential, rejected, newLogins := l.credential, l.rejected, l.newLogins() != ""
 		l.mu.Unlock()
 		if credential != watched {
 			// A fresh watch does not sit out the back-off that the old token has earned.
@@ -246,7 +256,7 @@ func (l *Link) Run(ctx context.Context) {
 
 		// The wait is short because the clock may be set, or the host suspended, in the middle of it.
 		pause := 10 * time.Minute
-		due := credential != nil && (rejected || credential.due(time.Now()))
+		due := credential != nil && (rejected || newLogins || credential.due(time.Now()))
 		if due {
 			pause = backoff.Step()
 		} else if credential != nil {

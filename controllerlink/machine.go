@@ -27,12 +27,13 @@ func (l *Link) Machine() *v1alpha3.Machine {
 	return l.machine
 }
 
-// watch follows the Machine and its operations.
+// watch follows the Machine, its operations and the cluster's defaults.
 func (l *Link) watch(ctx context.Context, credential *Credential) (stop func()) {
-	stopMachine, stopOperations := l.watchMachine(ctx, credential), l.watchOperations(ctx)
+	stopMachine, stopOperations, stopSettings := l.watchMachine(ctx, credential), l.watchOperations(ctx), l.watchSettings(ctx)
 	return func() {
 		stopMachine()
 		stopOperations()
+		stopSettings()
 	}
 }
 

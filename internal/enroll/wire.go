@@ -71,8 +71,10 @@ type Grant struct {
 	Token     string    `json:"token"`
 	IssuedAt  time.Time `json:"issuedAt"`
 	ExpiresAt time.Time `json:"expiresAt"`
-	// PullCredentials are for the node image.
+	// PullCredentials are for all that the host and its containerd pull.
 	PullCredentials []PullCredential `json:"pullCredentials,omitempty"`
+	// LoginsRevision names them. It is empty if the pull secret cannot be used, and the host then keeps those that it has.
+	LoginsRevision string `json:"loginsRevision,omitempty"`
 }
 
 // Endpoint is a server and the PEM bundle that verifies it.

@@ -35,6 +35,14 @@ type Login struct {
 	Password string `json:"password"`
 }
 
+// FirstHop is the URL of the server that the host dials in order to reach the API server.
+func (l Live) FirstHop() string {
+	if l.Proxy.Cluster {
+		return l.Proxy.HTTPS
+	}
+	return l.APIServer
+}
+
 // Route is how the agent reaches registries and download sites for this node.
 func (s Spec) Route() egress.Route {
 	return egress.Route{Proxy: s.proxy(Network{}), ExtraCA: s.Outside.ExtraCA}
@@ -75,7 +83,7 @@ func outsideFiles(s Spec, n Network) []RuntimeFile {
 	}
 	files := []RuntimeFile{
 		{Name: "proxy.env", Data: []byte(environment), Secret: true, Restart: []string{ContainerdUnit, KubeletUnit}},
-		{Name: "ca/extra.crt", Data: []byte(s.Outside.ExtraCA), Restart: []string{ContainerdUnit, KubeletUnit}},
+		{Name: "ca/extra.crt", Data: []byte(s.Outside.ExtraCA), Restart: []string{ContainerdUnit}},
 		{Name: "logins.toml", Data: render("logins.toml", loginsByHost(s.Live.Logins)), Secret: true, Restart: []string{ContainerdUnit}},
 	}
 

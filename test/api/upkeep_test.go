@@ -175,15 +175,28 @@ func pullSecretReachesHosts(t *testing.T, c *lab.ControlPlane, resident member) 
 		t.Errorf("got %v, want %v", got, want)
 	}
 
-	c.Kubectl(t, "-n", clusterconfig.Namespace, "delete", "secret", "logins")
-	if got := renews(t, h).PullCredentials; !slices.Equal(got, want) {
-		t.Errorf("without the Secret: got %v, want %v", got, want)
+	announced := func(revision string) {
+		t.Helper()
+		lab.Await(t, "the logins' revision "+revision, func() error {
+			var cm corev1.ConfigMap
+			err := c.Client.Get(t.Context(), client.ObjectKey{Namespace: clusterconfig.Namespace, Name: clusterconfig.ConfigMap}, &cm)
+			if news := clusterconfig.NewsOn(cm.Annotations); err == nil && (news.Logins != revision || news.Spread == 0) {
+				err = fmt.Errorf("the news is %+v", news)
+			}
+			return err
+		})
 	}
-	for _, name := range []string{"other", ""} {
-		c.Install(t, "--pull-secret="+name)
-		if got := renews(t, h).PullCredentials; len(got) > 0 {
-			t.Errorf("with the pull secret %q: got %v", name, got)
-		}
+	revision := renews(t, h).LoginsRevision
+	announced(revision)
+
+	c.Kubectl(t, "-n", clusterconfig.Namespace, "delete", "secret", "logins")
+	if got := renews(t, h); got.LoginsRevision != "" || revision == "" {
+		t.Errorf("the revision went from %q to %q without the Secret, want one and then none, so that the host keeps its logins", revision, got.LoginsRevision)
+	}
+	c.Install(t, "--pull-secret=")
+	announced(clusterconfig.NoLogins)
+	if got := renews(t, h); len(got.PullCredentials) > 0 || got.LoginsRevision != clusterconfig.NoLogins {
+		t.Errorf("with no pull secret: got %v of revision %q", got.PullCredentials, got.LoginsRevision)
 	}
 }
 

@@ -46,6 +46,7 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 		s.report.note("renewing without the client CA, so the host keeps the one that it has", "machine", a.name, "cause", err.Error())
 	}
 	if settings.PullSecret == "" {
+		g.LoginsRevision = clusterconfig.NoLogins
 		return g, nil
 	}
 	var secret corev1.Secret
@@ -53,7 +54,7 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 		g.PullCredentials, err = pullCredentials(secret.Data[corev1.DockerConfigJsonKey])
 	}
 	if err == nil {
-		s.logins.Store(&logins{settings.PullSecret, g.PullCredentials})
+		g.LoginsRevision = clusterconfig.LoginsRevision(string(secret.UID), secret.Data[corev1.DockerConfigJsonKey])
 		return g, nil
 	}
 	no := refuse(enroll.ReasonUnavailable, "the pull secret %s cannot be used (%v); make it with `kubectl -n %s create secret docker-registry %[1]s`",
@@ -62,10 +63,7 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 		return g, no
 	}
 	// A running host has its image, and must not lose its token over this.
-	if last := s.logins.Load(); last != nil && last.secret == settings.PullSecret {
-		g.PullCredentials = last.credentials
-	}
-	s.report.note("renewing with the logins last read, if any", "machine", a.name, "logins", len(g.PullCredentials), "cause", no.Message)
+	s.report.note("renewing without logins, so the host keeps those that it has", "machine", a.name, "cause", no.Message)
 	s.report.warn(a, "PullSecretUnusable", no.Message)
 	return g, nil
 }
