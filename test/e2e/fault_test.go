@@ -66,6 +66,8 @@ func TestFullDisk(t *testing.T) {
 	awaitWell(t, h)
 
 	t.Run("under a running node", func(t *testing.T) {
+		// The Node is Ready before kube-proxy's image is unpacked, and that would take the space that was just measured.
+		h.Cluster.Kubectl(t, "-n", "kube-system", "wait", "--for=condition=Ready", "pod", "--field-selector=spec.nodeName="+h.Name(), "--timeout=2m")
 		h.MustRun("sh", "-c", `fallocate -l $(( $(df -B1 --output=avail /var/lib/berth | tail -1) - 8000000 )) /var/lib/berth/filler`)
 		wantCause(t, h, v1alpha3.MachineConditionNodeHealthy, "DiskFull", "/var/lib/berth is full")
 

@@ -67,7 +67,7 @@ func TestAProxyAsTheOnlyWayOutToAPrivateRegistry(t *testing.T) {
 	withProxy := []string{"env", "HTTPS_PROXY=" + proxy.URL, "http_proxy=" + proxy.URL, lab.BerthPath}
 	wantText(t, "preflight", wantSuccess(t, h.Run(append(withProxy, join...)...)).Stderr, "--proxy-cluster")
 	wantSuccess(t, h.Berth(append(join, "--proxy", proxy.URL, "--proxy-cluster")...))
-	awaitMessage := func(part string) {
+	awaitCause := func(part string) {
 		h.AwaitMachine("a message with "+part, func(m *v1alpha3.Machine) error {
 			if !strings.Contains(m.Status.Message, part) {
 				return fmt.Errorf("it is %q", m.Status.Message)
@@ -75,7 +75,7 @@ func TestAProxyAsTheOnlyWayOutToAPrivateRegistry(t *testing.T) {
 			return nil
 		})
 	}
-	awaitMessage("unknown authority")
+	awaitCause("unknown authority")
 	ca, err := os.ReadFile(caFile)
 	if err != nil {
 		t.Fatal(err)
