@@ -14,6 +14,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/berth-project/berth/internal/controller"
+	"github.com/berth-project/berth/internal/controller/enrolment"
 	"github.com/berth-project/berth/internal/version"
 )
 
@@ -27,7 +28,7 @@ func main() {
 
 func command() *cobra.Command {
 	var listen controller.Listen
-	var agentDir string
+	var agents enrolment.Agents
 	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
 	cmd := &cobra.Command{
 		Use:          "berth-controller",
@@ -40,11 +41,11 @@ func command() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%w; pass --kubeconfig the file from `kubectl berth install --controller-kubeconfig`", err)
 			}
-			if agentDir, err = findAgentDir(agentDir); err != nil {
+			if agents.Dir, err = findAgentDir(agents.Dir); err != nil {
 				return fmt.Errorf("--agent-dir: %w", err)
 			}
 			ctrl.Log.Info("starting berth-controller", "version", version.Version, "apiServer", cluster.Host)
-			return controller.Run(cmd.Context(), cluster, listen, agentDir)
+			return controller.Run(cmd.Context(), cluster, listen, agents)
 		},
 	}
 	flags := cmd.Flags()
@@ -52,7 +53,8 @@ func command() *cobra.Command {
 	flags.StringVar(&listen.Enrolment, "listen", ":8443", "`address` on which hosts enrol, over TLS")
 	flags.StringVar(&listen.Health, "health-listen", ":8081", "`address` of /healthz and /readyz")
 	flags.StringVar(&listen.Metrics, "metrics-listen", "", "`address` of /metrics (default: none)")
-	flags.StringVar(&agentDir, "agent-dir", "", "`folder` with the agent that hosts upgrade to, as berth-linux-ARCH.tar.gz or berth (default: this program's)")
+	flags.StringVar(&agents.Dir, "agent-dir", "", "`folder` with the agent that hosts install, as berth-linux-ARCH.tar.gz or berth (default: this program's)")
+	flags.StringVar(&agents.Version, "agent-version", version.Version, "`version` of the agent in that folder")
 	return cmd
 }
 

@@ -1,5 +1,6 @@
 // Package ca is Berth's own certificate authority, by which hosts recognise the controller. It signs nothing but the
-// controller's serving certificate, and carries the key with which replicas seal challenges for one another.
+// controller's serving certificate, and carries the key with which replicas seal challenges for one another. A
+// certificate of the user's own can be served beside it.
 package ca
 
 import (

@@ -1,7 +1,39 @@
 package clusterconfig
 
+const (
+	// NodeLabel is on each of Berth's Nodes from the moment that it registers.
+	NodeLabel = "berth.unbounded-cloud.io/node"
+
+	// NameLabel has the value ControllerAccount on the controller's pods.
+	NameLabel = "app.kubernetes.io/name"
+	// EvictableLabel takes a pod of the controller out of its disruption budget.
+	EvictableLabel = "berth.unbounded-cloud.io/evictable"
+)
+
+// Exposure is how hosts reach the controller's pods.
+type Exposure string
+
+// The exposures.
+const (
+	NodePort     Exposure = "node-port"
+	LoadBalancer Exposure = "load-balancer"
+	HostNetwork  Exposure = "host-network"
+)
+
 // Controller says how the controller runs.
 type Controller struct {
-	// Image is that of the controller's Deployment. Without one, the controller runs beside the cluster.
+	// TLSSecret names a kubernetes.io/tls Secret in Namespace, with the user's own certificate for the endpoint.
+	TLSSecret string `json:"tlsSecret,omitempty"`
+
+	// Image is that of the controller's Deployment. Without one, the controller runs beside the cluster, and the
+	// fields below have no effect.
 	Image string `json:"image,omitempty"`
+	// PullSecret pulls Image, where the hosts' pull secret does not.
+	PullSecret string   `json:"pullSecret,omitempty"`
+	Expose     Exposure `json:"expose,omitempty"`
+	// Port is the one to expose, where that is not the endpoint's.
+	Port               uint16            `json:"port,omitempty"`
+	ServiceAnnotations map[string]string `json:"serviceAnnotations,omitempty"`
+	NodeSelector       map[string]string `json:"nodeSelector,omitempty"`
+	OnBerthNodes       bool              `json:"onBerthNodes,omitempty"`
 }

@@ -37,9 +37,8 @@ import (
 // Listen holds the addresses to serve on. An empty Metrics serves none.
 type Listen struct{ Enrolment, Health, Metrics string }
 
-// Run runs one replica until ctx ends. Every replica enrols hosts and serves the agent from agentDir; the leader does
-// the rest.
-func Run(ctx context.Context, cluster *rest.Config, listen Listen, agentDir string) error {
+// Run runs one replica until ctx ends. Every replica enrols hosts and serves the agents; the leader does the rest.
+func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolment.Agents) error {
 	mgr, err := newManager(cluster, listen)
 	if err == nil {
 		err = fleet.Index(ctx, mgr.GetFieldIndexer())
@@ -54,7 +53,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agentDir stri
 		return err
 	}
 	if err := errors.Join(
-		enrolment.Add(mgr, listen.Enrolment, agentDir, keeper.Current),
+		enrolment.Add(mgr, listen.Enrolment, agents, keeper.Current),
 		account.Add(mgr),
 		certificates.Add(mgr),
 		deadlines.Add(mgr),

@@ -1,4 +1,5 @@
-// Package authority keeps Berth's CA: it makes it once, publishes its certificate, and loads it on every replica.
+// Package authority keeps Berth's CA: it makes it once, publishes its certificate, and loads it on every replica, along
+// with any serving certificate of the user's.
 package authority
 
 import (
@@ -20,7 +21,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -47,21 +47,28 @@ type Keeper struct {
 	live   client.Reader
 
 	mu      sync.Mutex
-	current *ca.CA
+	current ca.Trust
 	problem error
 }
 
 // Add runs a Keeper on every replica.
 func Add(mgr ctrl.Manager) (*Keeper, error) {
 	k := &Keeper{client: mgr.GetClient(), live: mgr.GetAPIReader(), problem: errors.New("the CA is not loaded yet")}
+	request := ctrl.Request{NamespacedName: fleet.SystemObject(clusterconfig.CAName)}
 	atStart := source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
-		q.Add(ctrl.Request{NamespacedName: fleet.SystemObject(clusterconfig.CAName)})
+		q.Add(request)
 		return nil
 	})
+	atChange := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []ctrl.Request {
+		settings, _ := fleet.Settings(ctx, k.client) // Once they can be read, their ConfigMap brings us back.
+		if !slices.Contains([]string{clusterconfig.CAName, clusterconfig.ConfigMap, settings.Controller.TLSSecret}, o.GetName()) {
+			return nil
+		}
+		return []ctrl.Request{request}
+	})
 	return k, ctrl.NewControllerManagedBy(mgr).Named("authority").
-		For(&corev1.Secret{}).
-		Watches(&corev1.ConfigMap{}, &handler.EnqueueRequestForObject{}).
-		WithEventFilter(predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetName() == clusterconfig.CAName })).
+		Watches(&corev1.Secret{}, atChange).
+		Watches(&corev1.ConfigMap{}, atChange).
 		WatchesRawSource(atStart).
 		WithOptions(controller.Options{
 			NeedLeaderElection: new(false),
@@ -71,11 +78,11 @@ func Add(mgr ctrl.Manager) (*Keeper, error) {
 }
 
 // Current returns the CA, or why there is none. Once loaded, a CA stays in use until a proper successor is.
-func (k *Keeper) Current() (*ca.CA, error) {
+func (k *Keeper) Current() (ca.Trust, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.current == nil {
-		return nil, k.problem
+	if k.current.CA == nil {
+		return ca.Trust{}, k.problem
 	}
 	return k.current, nil
 }
@@ -91,29 +98,31 @@ func (k *Keeper) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, 
 	if k.problem = err; err != nil {
 		return ctrl.Result{}, err
 	}
-	if k.current == nil || k.current.Hash() != loaded.Hash() {
+	if k.current.CA == nil || k.current.Hash() != loaded.Hash() {
 		ctrl.LoggerFrom(ctx).Info("loaded the CA", "caHash", loaded.Hash())
 	}
 	k.current = loaded
 	return ctrl.Result{}, nil
 }
 
-func (k *Keeper) ensure(ctx context.Context, key client.ObjectKey) (*ca.CA, error) {
+func (k *Keeper) ensure(ctx context.Context, key client.ObjectKey) (loaded ca.Trust, err error) {
 	named := metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}
 	published, secret := &corev1.ConfigMap{ObjectMeta: named}, &corev1.Secret{ObjectMeta: named}
 	if err := k.live.Get(ctx, key, published); client.IgnoreNotFound(err) != nil {
-		return nil, err
+		return loaded, err
 	}
-	err := k.live.Get(ctx, key, secret)
+	err = k.live.Get(ctx, key, secret)
 	if apierrors.IsNotFound(err) {
 		err = k.create(ctx, secret, published)
 	}
 	if err != nil {
-		return nil, err
+		return loaded, err
 	}
-	loaded, err := ca.Load(secret.Data)
-	if err != nil {
-		return nil, fmt.Errorf("the Secret %s is damaged (%w); restore it from a backup", key, err)
+	if loaded.CA, err = ca.Load(secret.Data); err != nil {
+		return loaded, fmt.Errorf("the Secret %s is damaged (%w); restore it from a backup", key, err)
+	}
+	if err := k.addOwn(ctx, &loaded, published); err != nil {
+		return loaded, err
 	}
 	return loaded, k.publish(ctx, loaded, published)
 }
@@ -142,7 +151,7 @@ func (k *Keeper) displaced(published *corev1.ConfigMap, by enroll.Hash) enroll.H
 	return ""
 }
 
-func (k *Keeper) publish(ctx context.Context, loaded *ca.CA, cm *corev1.ConfigMap) error {
+func (k *Keeper) publish(ctx context.Context, loaded ca.Trust, cm *corev1.ConfigMap) error {
 	before := cm.DeepCopy()
 	if old := k.displaced(cm, loaded.Hash()); old != "" {
 		if err := k.mayReplace(ctx, cm, old); err != nil {
@@ -152,7 +161,7 @@ func (k *Keeper) publish(ctx context.Context, loaded *ca.CA, cm *corev1.ConfigMa
 	} else if named, err := enroll.ParseHash(cm.Annotations[consent]); err != nil || named == loaded.Hash() {
 		delete(cm.Annotations, consent) // It was not needed, and must not lie in wait for a later loss.
 	}
-	cm.Data = map[string]string{clusterconfig.CAKey: loaded.PEM()}
+	cm.Data = map[string]string{clusterconfig.CAKey: loaded.Bundle}
 	switch {
 	case cm.ResourceVersion == "":
 		return k.client.Create(ctx, cm)

@@ -52,7 +52,7 @@ func TestChallengeIsGoodOnceAndBriefly(t *testing.T) {
 		{authority, 0, ""},
 		{authority, challengeLife, enroll.ReasonChallengeExpired},
 	} {
-		if _, err := verify(step.by, &seen, req, start.Add(step.after)); reasonOf(err) != step.want {
+		if _, err := verify(ca.Trust{CA: step.by}, &seen, req, start.Add(step.after)); reasonOf(err) != step.want {
 			t.Errorf("after %s: got %v, want %q", step.after, err, step.want)
 		}
 	}

@@ -65,7 +65,7 @@ func (s *server) grant(ctx context.Context, a *attempt, req enroll.GrantRequest)
 		return s.issue(ctx, adm.machine, req.Bootstrap, &g)
 	})
 	s.conclude(ctx, a, join, err, req.JoinToken != "")
-	g.Controller.CA = authority.PEM()
+	g.Controller.CA = authority.PEM() // Never the user's CA, which could change while the host is off.
 	return g, err
 }
 

@@ -3,6 +3,7 @@ package enrolment
 import (
 	"hash/maphash"
 	"net/netip"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -23,6 +24,12 @@ const (
 	maxWorking   = 32
 	queueTimeout = 5 * time.Second
 	workTimeout  = 20 * time.Second
+
+	// A host fetches up to four small files before it joins, and 5,000 behind one address may boot at once.
+	fileRate  = 500
+	fileBurst = 20000
+	// Those who are turned away from a download come back spread over this many seconds, and not as one wave.
+	minDownloadPause, maxDownloadPause = 5, 30
 
 	// A download of the agent may take an hour, which is 25 MB at 56 kbit/s, as long as it keeps moving.
 	downloadTimeout    = time.Hour
@@ -57,4 +64,31 @@ func network(peer string) string {
 		return netip.PrefixFrom(ip, 64).Masked().String()
 	}
 	return ip.String()
+}
+
+// downloads counts those under way, so that they cannot take all the connections that enrolment needs.
+type downloads struct {
+	mu       sync.Mutex
+	total    int
+	bySource map[string]int
+}
+
+func (d *downloads) begin(source string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.total >= maxDownloads || d.bySource[source] >= maxSourceDownloads {
+		return false
+	}
+	d.total++
+	d.bySource[source]++
+	return true
+}
+
+func (d *downloads) end(source string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.total--
+	if d.bySource[source]--; d.bySource[source] == 0 {
+		delete(d.bySource, source)
+	}
 }

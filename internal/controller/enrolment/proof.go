@@ -42,7 +42,7 @@ func (s *server) challenge(_ context.Context, _ *attempt, req enroll.ChallengeRe
 	if err != nil {
 		return enroll.Challenge{}, err
 	}
-	return newChallenge(authority, req, time.Now())
+	return newChallenge(authority.CA, req, time.Now())
 }
 
 func newChallenge(authority *ca.CA, req enroll.ChallengeRequest, now time.Time) (c enroll.Challenge, err error) {
@@ -80,7 +80,7 @@ func parseKeyFile(der []byte) (ed25519.PublicKey, error) {
 	return nil, errors.New("send an Ed25519 public key in PKIX form")
 }
 
-func verify(authority *ca.CA, seen *answered, req enroll.GrantRequest, now time.Time) (proven, error) {
+func verify(authority ca.Trust, seen *answered, req enroll.GrantRequest, now time.Time) (proven, error) {
 	var x exchange
 	plain, err := authority.Open(req.Sealed)
 	if err != nil || json.Unmarshal(plain, &x) != nil {
@@ -90,7 +90,7 @@ func verify(authority *ca.CA, seen *answered, req enroll.GrantRequest, now time.
 	if now.After(x.Expires) {
 		return proven{}, refuse(enroll.ReasonChallengeExpired, "the challenge was not answered within %s; ask for another", challengeLife)
 	}
-	if req.CAHash != authority.Hash() {
+	if req.CAHash != authority.Hash() && !authority.Own.Includes(req.CAHash) {
 		return proven{}, refuse(enroll.ReasonProofInvalid, "the host trusts the CA %.80q, but the controller's is %s; "+
 			"use that hash, and let no proxy end TLS on the way", req.CAHash, authority.Hash())
 	}

@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +33,7 @@ type server struct {
 	// client reads from the cache, which may lag. Whatever decides trust is read from live.
 	client client.Client
 	live   client.Reader
-	ca     func() (*ca.CA, error)
+	ca     func() (ca.Trust, error)
 
 	sources  *buckets
 	working  *semaphore.Weighted
@@ -44,8 +45,8 @@ type server struct {
 	logins   atomic.Pointer[logins]
 }
 
-// Add serves enrolment, and the agent in agentDir, at an address, and ties the replica's readiness to it.
-func Add(mgr ctrl.Manager, address, agentDir string, authority func() (*ca.CA, error)) error {
+// Add serves enrolment and the public files at an address, and ties the replica's readiness to it.
+func Add(mgr ctrl.Manager, address string, agents Agents, authority func() (ca.Trust, error)) error {
 	c, live := mgr.GetClient(), mgr.GetAPIReader()
 	s := &server{
 		client: c, live: live, ca: authority,
@@ -59,7 +60,7 @@ func Add(mgr ctrl.Manager, address, agentDir string, authority func() (*ca.CA, e
 	routes := http.NewServeMux()
 	routes.Handle("POST "+enroll.ChallengePath, route(s, s.challenge))
 	routes.Handle("POST "+enroll.GrantPath, route(s, s.grant))
-	routes.Handle("GET "+enroll.AgentPath+"{arch}", &agentFiles{server: s, dir: agentDir, downloads: downloads{bySource: map[string]int{}}})
+	addPublic(routes, s, agents)
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusNotFound, refuse(enroll.ReasonBadRequest, "this is berth-controller; give its URL, without a path, to `berth join`"))
 	})
@@ -70,9 +71,7 @@ func Add(mgr ctrl.Manager, address, agentDir string, authority func() (*ca.CA, e
 		// Port scans and TCP health checks each fail a handshake, which is not worth a line.
 		ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(s.report.log), slog.LevelDebug),
 	}
-	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-		return s.certificate(hello.Context())
-	}}
+	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: s.certificateFor}
 	return errors.Join(
 		mgr.Add(afterCaches{&manager.Server{
 			Name: "enrolment", Server: httpServer, ShutdownTimeout: new(workTimeout),
@@ -101,6 +100,19 @@ type afterCaches struct{ manager.Runnable }
 
 func (afterCaches) NeedLeaderElection() bool { return false }
 
+// certificateFor shows the user's certificate, if there is one, to each client that does not ask for Berth's.
+func (s *server) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	authority, err := s.ca()
+	if err != nil {
+		return nil, err
+	}
+	asks := hello.ServerName == enroll.PinnedServerName || slices.Contains(hello.SupportedProtos, authority.Hash().Protocol())
+	if authority.Own != nil && !asks {
+		return authority.Own.Certificate, nil
+	}
+	return s.certificate(hello.Context())
+}
+
 func (s *server) certificate(ctx context.Context) (*tls.Certificate, error) {
 	authority, err := s.ca()
 	if err != nil {
@@ -114,7 +126,8 @@ func (s *server) certificate(ctx context.Context) (*tls.Certificate, error) {
 	if err != nil || endpoint.Hostname() == "" {
 		return nil, fmt.Errorf("the endpoint %q is not a URL; run `kubectl berth install --endpoint https://HOST:PORT`", settings.Endpoint)
 	}
-	return authority.Serving(append([]string{endpoint.Hostname()}, settings.EarlierEndpointHosts...), time.Now())
+	hosts := slices.Concat([]string{endpoint.Hostname()}, settings.EarlierEndpointHosts, []string{enroll.PinnedServerName})
+	return authority.Serving(hosts, time.Now())
 }
 
 // route gives a step of the protocol its limits, its encoding and its one exit for errors.
@@ -178,6 +191,8 @@ func httpStatus(reason enroll.Reason) int {
 	switch reason {
 	case enroll.ReasonBadRequest:
 		return http.StatusBadRequest
+	case reasonNoAgent:
+		return http.StatusNotFound
 	case enroll.ReasonRateLimited:
 		return http.StatusTooManyRequests
 	case enroll.ReasonUnavailable:

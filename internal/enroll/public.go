@@ -1,0 +1,22 @@
+package enroll
+
+// Beside AgentPath, the controller serves these by GET to anyone.
+const (
+	// ScriptPath is the install script.
+	ScriptPath = "/install.sh"
+	// BundlePath is the PEM bundle that verifies the controller. Berth's own CA comes first.
+	BundlePath = "/v1/ca.crt"
+	// ChecksumSuffix, after the path of an agent, gives its line for sha256sum.
+	ChecksumSuffix = ".sha256"
+	// VersionSuffix, after the path of an agent, gives its version.
+	VersionSuffix = ".version"
+)
+
+// A controller that has a certificate of the user's still shows the one from Berth's CA to a client that asks for it,
+// so no change to the user's can cut a host off. A client asks by offering the CA's Protocol or, if it cannot choose
+// its protocols, as curl cannot, by sending this server name.
+const PinnedServerName = "berth-ca.invalid"
+
+// Protocol is the entry of TLS's protocol list (ALPN) by which a client says that it trusts this CA. The controller
+// never selects it.
+func (h Hash) Protocol() string { return "berth-ca/" + string(h) }
