@@ -42,6 +42,9 @@ var (
 	libraryPaths = []string{"usr/lib/*-linux-gnu"}
 )
 
+// BaseTag is the tag of the base image, beside the versions of the node image.
+const BaseTag = "base"
+
 // DebianTree returns the root of the Debian system from which the image is cut.
 func DebianTree(ctx context.Context) (string, error) { return debian.Dir(ctx) }
 
@@ -74,35 +77,52 @@ func Build(ctx context.Context, kubernetesVersion string) (v1.Image, error) {
 		cni["opt/cni/bin/"+plugin] = parts.Entry{From: from, KeepTime: true}
 	}
 
-	contents := []struct {
-		name  string
-		files parts.Files
-	}{
-		{"system", system},
-		{"libraries", libraries},
-		{"containerd", runtime},
-		{"cni", cni},
-		{"coredns", parts.Files{"usr/local/bin/coredns": {From: coreDNS}}},
-		{"kubelet", parts.Files{"usr/local/bin/kubelet": {From: filepath.Join(kubernetes, "kubelet")}}},
+	return assemble(map[string]string{titleLabel: "Berth node", versionLabel: "v" + kubernetesVersion},
+		content{"system", system},
+		content{"libraries", libraries},
+		content{"containerd", runtime},
+		content{"cni", cni},
+		content{"coredns", parts.Files{"usr/local/bin/coredns": {From: coreDNS}}},
+		content{"kubelet", parts.Files{"usr/local/bin/kubelet": {From: filepath.Join(kubernetes, "kubelet")}}})
+}
+
+// Base returns the lowest layers of the node image, which hold none of the programs that an agent can download.
+func Base(ctx context.Context) (v1.Image, error) {
+	root, err := debian.Dir(ctx)
+	if err != nil {
+		return nil, err
 	}
+	system, libraries, _, err := split(root)
+	if err != nil {
+		return nil, err
+	}
+	return assemble(map[string]string{titleLabel: "Berth node base"}, content{"system", system}, content{"libraries", libraries})
+}
+
+const (
+	titleLabel   = "org.opencontainers.image.title"
+	versionLabel = "org.opencontainers.image.version"
+)
+
+// content is one layer to be.
+type content struct {
+	name  string
+	files parts.Files
+}
+
+func assemble(labels map[string]string, contents ...content) (v1.Image, error) {
 	layers := make([]v1.Layer, len(contents))
 	var all errgroup.Group
-	for i, content := range contents {
+	for i, c := range contents {
 		all.Go(func() (err error) {
-			layers[i], err = content.files.Layer(content.name)
+			layers[i], err = c.files.Layer(c.name)
 			return err
 		})
 	}
 	if err := all.Wait(); err != nil {
 		return nil, err
 	}
-	return parts.Image(v1.Config{
-		Entrypoint: []string{"/sbin/init"},
-		Labels: map[string]string{
-			"org.opencontainers.image.title":   "Berth node",
-			"org.opencontainers.image.version": "v" + kubernetesVersion,
-		},
-	}, layers...)
+	return parts.Image(v1.Config{Entrypoint: []string{"/sbin/init"}, Labels: labels}, layers...)
 }
 
 // split cuts the Debian tree into layers of like size. None needs another to unpack, so all can unpack at once.

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"errors"
 	"io"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -36,6 +37,21 @@ func TestAnotherKubernetesVersionChangesOneLayer(t *testing.T) {
 	}
 	if want := []int{len(older) - 1}; !slices.Equal(changed, want) {
 		t.Errorf("layers %v changed, want %v", changed, want)
+	}
+}
+
+func TestBaseSharesItsLayersAndHoldsNoKubernetes(t *testing.T) {
+	full := must(must(Build(t.Context(), parts.KubernetesVersion))(t).Layers())(t)
+	for i, layer := range must(must(Base(t.Context()))(t).Layers())(t) {
+		if must(layer.Digest())(t) != must(full[i].Digest())(t) {
+			t.Errorf("layer %d is not the node image's", i)
+		}
+		for name, header := range standaloneEntries(t, layer) {
+			program := header.Typeflag != tar.TypeDir && path.Base(path.Dir(name)) != "completions"
+			if program && slices.Contains([]string{"kubelet", "containerd", "runc", "loopback", "coredns"}, path.Base(name)) {
+				t.Errorf("the base holds %s", name)
+			}
+		}
 	}
 }
 
