@@ -10,7 +10,7 @@ type AgentSpec struct {
 	BaseURL string `json:"baseURL,omitempty"`
 	// The exact address of the agent's archive. It wins over version and baseURL.
 	URL string `json:"url,omitempty"`
-	// Where to get the programs that the node image lacks.
+	// Where to get the programs that the node image lacks, or holds at another version.
 	Downloads *AgentDownloadsSpec `json:"downloads,omitempty"`
 	// A DNS cache on the host, for the node and its pods.
 	LocalDNS *LocalDNSSpec `json:"localDNS,omitempty"`
@@ -18,7 +18,7 @@ type AgentSpec struct {
 
 // AgentDownloadsSpec redirects downloads. A program that it leaves out comes from its own project's releases.
 type AgentDownloadsSpec struct {
-	// The source of the kubelet and its companions. A url takes version, architecture and program name.
+	// The source of the kubelet. A url takes version, architecture and program name.
 	Kubernetes *DownloadSource `json:"kubernetes,omitempty"`
 	// The source of containerd. A url takes the version twice, then the architecture.
 	Containerd *DownloadSource `json:"containerd,omitempty"`
@@ -40,6 +40,16 @@ type DownloadSource struct {
 	URL string `json:"url,omitempty"`
 	// The version to fetch, in place of the one that the agent would choose.
 	Version string `json:"version,omitempty"`
+	// The checksums of the file at that version. Without them, the one published beside the file is used, over HTTPS only.
+	SHA256 *Checksums `json:"sha256,omitempty"`
+}
+
+// Checksums pins a download's SHA-256 sum, in hex, for each architecture in the fleet.
+type Checksums struct {
+	// The sum of the file for x86-64 hosts.
+	AMD64 string `json:"amd64,omitempty"`
+	// The sum of the file for 64-bit Arm hosts.
+	ARM64 string `json:"arm64,omitempty"`
 }
 
 // LocalDNSSpec sets up CoreDNS beside the kubelet.

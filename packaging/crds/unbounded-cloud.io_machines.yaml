@@ -87,7 +87,8 @@ spec:
                       download/VERSION/ and latest/download/.
                     type: string
                   downloads:
-                    description: Where to get the programs that the node image lacks.
+                    description: Where to get the programs that the node image lacks,
+                      or holds at another version.
                     properties:
                       cni:
                         description: The source of the CNI plugins. A url takes version,
@@ -97,6 +98,18 @@ spec:
                             description: A mirror that keeps the paths of the program's
                               own releases.
                             type: string
+                          sha256:
+                            description: The checksums of the file at that version.
+                              Without them, the one published beside the file is used,
+                              over HTTPS only.
+                            properties:
+                              amd64:
+                                description: The sum of the file for x86-64 hosts.
+                                type: string
+                              arm64:
+                                description: The sum of the file for 64-bit Arm hosts.
+                                type: string
+                            type: object
                           url:
                             description: A whole address, whose %s marks are filled
                               in order. It wins over baseURL.
@@ -114,6 +127,18 @@ spec:
                             description: A mirror that keeps the paths of the program's
                               own releases.
                             type: string
+                          sha256:
+                            description: The checksums of the file at that version.
+                              Without them, the one published beside the file is used,
+                              over HTTPS only.
+                            properties:
+                              amd64:
+                                description: The sum of the file for x86-64 hosts.
+                                type: string
+                              arm64:
+                                description: The sum of the file for 64-bit Arm hosts.
+                                type: string
+                            type: object
                           url:
                             description: A whole address, whose %s marks are filled
                               in order. It wins over baseURL.
@@ -131,6 +156,18 @@ spec:
                             description: A mirror that keeps the paths of the program's
                               own releases.
                             type: string
+                          sha256:
+                            description: The checksums of the file at that version.
+                              Without them, the one published beside the file is used,
+                              over HTTPS only.
+                            properties:
+                              amd64:
+                                description: The sum of the file for x86-64 hosts.
+                                type: string
+                              arm64:
+                                description: The sum of the file for 64-bit Arm hosts.
+                                type: string
+                            type: object
                           url:
                             description: A whole address, whose %s marks are filled
                               in order. It wins over baseURL.
@@ -148,6 +185,18 @@ spec:
                             description: A mirror that keeps the paths of the program's
                               own releases.
                             type: string
+                          sha256:
+                            description: The checksums of the file at that version.
+                              Without them, the one published beside the file is used,
+                              over HTTPS only.
+                            properties:
+                              amd64:
+                                description: The sum of the file for x86-64 hosts.
+                                type: string
+                              arm64:
+                                description: The sum of the file for 64-bit Arm hosts.
+                                type: string
+                            type: object
                           url:
                             description: A whole address, whose %s marks are filled
                               in order. It wins over baseURL.
@@ -158,13 +207,25 @@ spec:
                             type: string
                         type: object
                       kubernetes:
-                        description: The source of the kubelet and its companions.
-                          A url takes version, architecture and program name.
+                        description: The source of the kubelet. A url takes version,
+                          architecture and program name.
                         properties:
                           baseURL:
                             description: A mirror that keeps the paths of the program's
                               own releases.
                             type: string
+                          sha256:
+                            description: The checksums of the file at that version.
+                              Without them, the one published beside the file is used,
+                              over HTTPS only.
+                            properties:
+                              amd64:
+                                description: The sum of the file for x86-64 hosts.
+                                type: string
+                              arm64:
+                                description: The sum of the file for 64-bit Arm hosts.
+                                type: string
+                            type: object
                           url:
                             description: A whole address, whose %s marks are filled
                               in order. It wins over baseURL.
@@ -181,6 +242,18 @@ spec:
                             description: A mirror that keeps the paths of the program's
                               own releases.
                             type: string
+                          sha256:
+                            description: The checksums of the file at that version.
+                              Without them, the one published beside the file is used,
+                              over HTTPS only.
+                            properties:
+                              amd64:
+                                description: The sum of the file for x86-64 hosts.
+                                type: string
+                              arm64:
+                                description: The sum of the file for 64-bit Arm hosts.
+                                type: string
+                            type: object
                           url:
                             description: A whole address, whose %s marks are filled
                               in order. It wins over baseURL.
