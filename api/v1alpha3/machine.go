@@ -124,8 +124,12 @@ type SSHSpec struct {
 	// The account to log in as.
 	// +kubebuilder:default=azureuser
 	Username string `json:"username,omitempty"`
-	// Where the account's private key is kept.
-	PrivateKeyRef SecretKeySelector `json:"privateKeyRef"`
+	// Where the account's private key is kept. Without it, `kubectl berth ssh-install` uses the caller's ssh-agent.
+	PrivateKeyRef *SecretKeySelector `json:"privateKeyRef,omitempty"`
+	// The host key to expect, as `ssh-keygen -l` prints it. It wins over the one pinned in the status.
+	// +kubebuilder:validation:MaxLength=51
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(?i)sha256:[a-z0-9+/]{43}=?$')",message="must be SHA256: followed by 43 characters of base64, as ssh-keygen -l prints it"
+	Fingerprint string `json:"fingerprint,omitempty"`
 	// A jump host to go through.
 	Bastion *BastionSSHSpec `json:"bastion,omitempty"`
 }
@@ -139,4 +143,8 @@ type BastionSSHSpec struct {
 	Username string `json:"username,omitempty"`
 	// Where the account's private key is kept. Without it, the host's key serves for both.
 	PrivateKeyRef *SecretKeySelector `json:"privateKeyRef,omitempty"`
+	// The host key to expect, as `ssh-keygen -l` prints it. It wins over the one pinned in the status.
+	// +kubebuilder:validation:MaxLength=51
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(?i)sha256:[a-z0-9+/]{43}=?$')",message="must be SHA256: followed by 43 characters of base64, as ssh-keygen -l prints it"
+	Fingerprint string `json:"fingerprint,omitempty"`
 }

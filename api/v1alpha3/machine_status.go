@@ -2,7 +2,8 @@ package v1alpha3
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// MachineStatus has two writers, the agent and the controller. Each field and condition type belongs to one of them.
+// MachineStatus is written by the agent, the controller and `kubectl berth ssh-install`. Each field and condition type
+// belongs to one of them.
 type MachineStatus struct {
 	// A one-word summary for people: Pending, Provisioning, Joining, Ready, Rebooting or Failed. Programs should
 	// read the conditions.
@@ -166,6 +167,8 @@ type MachineConfigurationRefStatus struct {
 type SSHStatus struct {
 	// The host key seen at the first login. Any other is refused afterwards.
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// The same for the bastion.
+	BastionFingerprint string `json:"bastionFingerprint,omitempty"`
 }
 
 // RedfishStatus describes a host's BMC.

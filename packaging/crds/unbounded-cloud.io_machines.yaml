@@ -801,6 +801,15 @@ spec:
                   bastion:
                     description: A jump host to go through.
                     properties:
+                      fingerprint:
+                        description: The host key to expect, as `ssh-keygen -l` prints
+                          it. It wins over the one pinned in the status.
+                        maxLength: 51
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be SHA256: followed by 43 characters of base64,
+                            as ssh-keygen -l prints it'
+                          rule: self.matches('^(?i)sha256:[a-z0-9+/]{43}=?$')
                       host:
                         description: A name or address, with ":PORT" unless the port
                           is 22.
@@ -830,12 +839,22 @@ spec:
                     required:
                     - host
                     type: object
+                  fingerprint:
+                    description: The host key to expect, as `ssh-keygen -l` prints
+                      it. It wins over the one pinned in the status.
+                    maxLength: 51
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be SHA256: followed by 43 characters of base64,
+                        as ssh-keygen -l prints it'
+                      rule: self.matches('^(?i)sha256:[a-z0-9+/]{43}=?$')
                   host:
                     description: A name or address, with ":PORT" unless the port is
                       22.
                     type: string
                   privateKeyRef:
-                    description: Where the account's private key is kept.
+                    description: Where the account's private key is kept. Without
+                      it, `kubectl berth ssh-install` uses the caller's ssh-agent.
                     properties:
                       key:
                         default: ssh-privatekey
@@ -857,7 +876,6 @@ spec:
                     type: string
                 required:
                 - host
-                - privateKeyRef
                 type: object
             type: object
             x-kubernetes-validations:
@@ -1030,6 +1048,9 @@ spec:
               ssh:
                 description: What is known of the host's SSH server.
                 properties:
+                  bastionFingerprint:
+                    description: The same for the bastion.
+                    type: string
                   fingerprint:
                     description: The host key seen at the first login. Any other is
                       refused afterwards.
