@@ -15,6 +15,7 @@ import (
 	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/nspawn"
 )
 
@@ -36,6 +37,8 @@ func BootMachine(ctx context.Context, stateDir string) error {
 	if err := bootstrap.PrepareKernel(ctx, state); err != nil {
 		return err
 	}
+	// A relabel of the whole host, which takes a reboot, undoes what the join did.
+	selinux.LabelPrograms(filepath.Dir(state.Binary()))
 	removeTornFiles(state)
 	if err := os.RemoveAll(hostpath.MachineRuntime); err != nil {
 		return err
@@ -129,7 +132,7 @@ func findNetwork(ctx context.Context, live node.Live, usual netip.Addr) (node.Ne
 		return n, nil
 	}
 	current := currentNodeIP()
-	if n.NodeIP, err = network.ChooseNodeIP(ctx, live.APIServer, usual, current); !n.NodeIP.IsValid() {
+	if n.NodeIP, err = network.ChooseNodeIP(ctx, live.FirstHop(), usual, current); !n.NodeIP.IsValid() {
 		// A link that is down for a moment is no reason to restart the kubelet.
 		n.NodeIP = current
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/tpm"
 )
@@ -164,8 +165,17 @@ func (p *preflight) identity(context.Context) {
 }
 
 func (p *preflight) selinux(context.Context) {
-	if mode, _ := os.ReadFile("/sys/fs/selinux/enforce"); string(mode) == "1" {
-		p.warn("if the agent or the machine does not start, look for denials with `ausearch -m avc -ts recent`",
-			"SELinux is enforcing, and Berth has not been tested with it")
+	if !selinux.Enforcing() {
+		return
+	}
+	const audit = "if the agent or the machine does not start, look for denials with `" + selinux.FindDenials + "`"
+	switch domain, unconfined, err := selinux.ServiceDomain(); {
+	case err != nil:
+		p.warn(audit, "SELinux is enforcing, and does not say in which domain Berth would run: %v", err)
+	case !unconfined:
+		p.warn("use the targeted policy with its module unconfined; "+audit,
+			"SELinux is enforcing, and would run Berth as %s, which is probably too confined for a node", domain)
+	default:
+		p.warn(audit, "SELinux is enforcing and stays so; Berth and all pods run as %s, so it does not keep pods apart", domain)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/internal/sysctl"
 )
 
@@ -41,6 +42,9 @@ func (b Boot) Exec() error {
 	}
 	if err := assembleRoot(b.Slot.mountPoint(), b.Root); err != nil {
 		return fmt.Errorf("assembling the machine's root in %s: %w", b.Root, err)
+	}
+	if err := selinux.KeepDomain(); err != nil {
+		return err
 	}
 	args, env := b.command(findHost())
 	return unix.Exec(program, args, append(os.Environ(), env...))
