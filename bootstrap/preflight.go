@@ -40,6 +40,7 @@ func Preflight(ctx context.Context, cfg config.Config) []Finding {
 		{"dns", p.dns},
 		{"kubelet", p.otherKubelet},
 		{"firewall", p.firewall},
+		{"firewall", p.docker},
 		{"selinux", p.selinux},
 	} {
 		p.check = c.name

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
-	"regexp"
 	"slices"
 	"time"
 
@@ -89,20 +87,9 @@ func (p *preflight) otherKubelet(ctx context.Context) {
 	}
 }
 
-func (p *preflight) firewall(ctx context.Context) {
-	const blocks = "%s is on, and may block `kubectl logs`, `kubectl exec` and pod traffic"
-	if active(ctx, "firewalld.service") {
-		p.warn("firewall-cmd --permanent --add-port=10250/tcp && "+
-			"firewall-cmd --permanent --zone=trusted --add-source=POD_RANGE && firewall-cmd --reload", blocks, "firewalld")
-	}
-	if conf, _ := os.ReadFile("/etc/ufw/ufw.conf"); ufwEnabled.Match(conf) {
-		p.warn("ufw allow 10250/tcp && ufw allow from POD_RANGE && ufw route allow from POD_RANGE && ufw route allow to POD_RANGE",
-			blocks, "ufw")
-	}
+func (p *preflight) docker(ctx context.Context) {
 	if active(ctx, "docker.service") {
 		p.warn(`set "ip-forward-no-drop": true in /etc/docker/daemon.json, or run iptables -P FORWARD ACCEPT`,
 			"Docker is running, and by default drops forwarded packets, which pods' are")
 	}
 }
-
-var ufwEnabled = regexp.MustCompile(`(?m)^ENABLED=yes`)

@@ -1,0 +1,177 @@
+package firewall
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+const (
+	trustedZone = "trusted"
+	// podPolicy lets other hosts, such as the API server's, reach pods. A zone alone only says what may come from them.
+	podPolicy = "berth-pods"
+	permanent = "firewall-cmd --permanent "
+)
+
+// Firewalld returns the commands that a running firewalld still needs, now or after its next restart.
+func Firewalld(ctx context.Context, needs Needs) ([]string, error) {
+	running, err := readFirewalld(ctx)
+	if err != nil {
+		return nil, err
+	}
+	zone := running.zoneOfHost(needs)
+	if zone == "" {
+		if zone, err = output(ctx, "firewall-cmd", "--get-default-zone"); err != nil {
+			return nil, err
+		}
+		zone = strings.TrimSpace(zone)
+	}
+	saved, err := readFirewalld(ctx, "--permanent")
+	if err != nil {
+		return nil, err
+	}
+	// Each question takes a start of Python, so only the services that can matter are looked up.
+	services := sections{}
+	for _, name := range slices.Concat(running.servicesFor(zone), saved.servicesFor(zone)) {
+		if err := services.addService(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	running.services, saved.services = services, services
+
+	commands := saved.missing(zone, needs)
+	if len(commands) > 0 || len(running.missing(zone, needs)) > 0 {
+		commands = append(commands, "firewall-cmd --reload")
+	}
+	return commands, nil
+}
+
+// firewalld is the running or the permanent configuration.
+type firewalld struct{ zones, policies, services sections }
+
+func readFirewalld(ctx context.Context, flags ...string) (firewalld, error) {
+	zones, err := output(ctx, "firewall-cmd", append(flags, "--list-all-zones")...)
+	if err != nil {
+		return firewalld{}, err
+	}
+	policies, err := output(ctx, "firewall-cmd", append(flags, "--list-all-policies")...)
+	return firewalld{zones: parseSections(zones), policies: parseSections(policies)}, err
+}
+
+// zoneOfHost is the zone that takes traffic from the host's own network, or empty for the default zone.
+func (f firewalld) zoneOfHost(needs Needs) string {
+	if zone := f.zoneOfSource(netip.PrefixFrom(needs.Address, needs.Address.BitLen())); zone != "" {
+		return zone
+	}
+	for name, zone := range f.zones {
+		if slices.Contains(zone["interfaces"], needs.Link) {
+			return name
+		}
+	}
+	return ""
+}
+
+// zoneOfSource goes by name where several zones match, as firewalld does.
+func (f firewalld) zoneOfSource(addresses netip.Prefix) string {
+	for _, name := range slices.Sorted(maps.Keys(f.zones)) {
+		if slices.ContainsFunc(f.zones[name]["sources"], func(source string) bool { return covers(source, addresses) }) {
+			return name
+		}
+	}
+	return ""
+}
+
+// zonesFor lists the zones in which a port counts as open. An owner who has opened it to some sources only is taken to
+// know the right ones.
+func (f firewalld) zonesFor(hostZone string) []section {
+	zones := []section{f.zones[hostZone]}
+	for _, zone := range f.zones {
+		if len(zone["sources"]) > 0 {
+			zones = append(zones, zone)
+		}
+	}
+	return zones
+}
+
+func (f firewalld) servicesFor(hostZone string) (names []string) {
+	for _, zone := range f.zonesFor(hostZone) {
+		names = append(names, zone["services"]...)
+	}
+	return names
+}
+
+// opens reports whether a zone or service names the port.
+func (f firewalld) opens(s section, port Port) bool {
+	return slices.ContainsFunc(s["ports"], func(entry string) bool {
+		numbers, protocol, _ := strings.Cut(entry, "/")
+		return protocol == port.Protocol && port.in(numbers)
+	}) || slices.ContainsFunc(s[richRules], func(rule string) bool {
+		return strings.Contains(rule, fmt.Sprintf(` port port="%d" protocol=%q `, port.Number, port.Protocol)) && strings.Contains(rule, " accept")
+	}) || slices.ContainsFunc(slices.Concat(s["services"], s["includes"]), func(name string) bool {
+		return f.opens(f.services[name], port)
+	})
+}
+
+func (f firewalld) missing(hostZone string, needs Needs) (commands []string) {
+	hostIsOpen := f.zones[hostZone].accepts()
+	for _, port := range needs.Ports {
+		if !hostIsOpen && !slices.ContainsFunc(f.zonesFor(hostZone), func(zone section) bool { return f.opens(zone, port) }) {
+			commands = append(commands, permanent+"--zone="+hostZone+" --add-port="+port.String())
+		}
+	}
+	var podZones []string
+	for _, addresses := range needs.Ranges {
+		zone := f.zoneOfSource(addresses)
+		if !f.zones[zone].accepts() {
+			verb := "--add-source="
+			if slices.Contains(f.zones[zone]["sources"], addresses.String()) {
+				verb = "--change-source="
+			}
+			zone = trustedZone
+			commands = append(commands, permanent+"--zone="+zone+" "+verb+addresses.String())
+		}
+		if !hostIsOpen && !f.forwards(hostZone, zone) && !slices.Contains(podZones, zone) {
+			podZones = append(podZones, zone)
+		}
+	}
+	if len(podZones) > 0 {
+		commands = append(commands, f.completePolicy(hostZone, podZones)...)
+	}
+	return commands
+}
+
+// forwards reports whether a policy lets all traffic pass from one zone to another.
+func (f firewalld) forwards(from, to string) bool {
+	names := func(zones []string, zone string) bool {
+		return slices.Contains(zones, zone) || slices.Contains(zones, "ANY")
+	}
+	for _, policy := range f.policies {
+		if policy.accepts() && names(policy["ingress-zones"], from) && names(policy["egress-zones"], to) {
+			return true
+		}
+	}
+	return false
+}
+
+func (f firewalld) completePolicy(from string, to []string) (commands []string) {
+	const edit = permanent + "--policy=" + podPolicy
+	policy, exists := f.policies[podPolicy]
+	if !exists {
+		commands = append(commands, permanent+"--new-policy="+podPolicy)
+	}
+	if !slices.Contains(policy["ingress-zones"], from) {
+		commands = append(commands, edit+" --add-ingress-zone="+from)
+	}
+	for _, zone := range to {
+		if !slices.Contains(policy["egress-zones"], zone) {
+			commands = append(commands, edit+" --add-egress-zone="+zone)
+		}
+	}
+	if !policy.accepts() {
+		commands = append(commands, edit+" --set-target=ACCEPT")
+	}
+	return commands
+}
