@@ -16,11 +16,11 @@ import (
 
 var (
 	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "mmdebstrap", "util-linux"}
-	labPackages   = []string{"iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "umoci"}
+	labPackages   = []string{"iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci"}
 	vmPackages    = []string{"e2fsprogs", "qemu-system-x86"}
 
 	imagesOnly = flag.Bool("images", false, "install only what building the node image needs")
-	vm         = flag.Bool("vm", false, "also fetch QEMU and a kernel, for the tests in virtual machines")
+	vm         = flag.Bool("vm", false, "also fetch what only make test-vm needs")
 )
 
 func main() {
@@ -35,13 +35,10 @@ func prepare(ctx context.Context) error {
 	if *imagesOnly {
 		return install(imagePackages)
 	}
-	if err := install(slices.Concat(imagePackages, labPackages)); err != nil {
+	if err := install(slices.Concat(imagePackages, labPackages, vmPackages)); err != nil {
 		return err
 	}
 	if err := rig.Prepare(ctx); err != nil || !*vm {
-		return err
-	}
-	if err := install(vmPackages); err != nil {
 		return err
 	}
 	return rig.PrepareVM(ctx)

@@ -28,8 +28,13 @@ var (
 	vmTree = parts.Tree{
 		Name:     "vm",
 		Suite:    hostTree.Suite,
-		Packages: append([]string{"udev", "kmod", "initramfs-tools", "zstd", "linux-image-cloud-amd64"}, hostTree.Packages...),
+		Packages: append([]string{"udev", "kmod", "initramfs-tools", "zstd", "linux-image-cloud-amd64", "cloud-init", "ignition"}, hostTree.Packages...),
 	}
+
+	selinuxPackages = []string{"selinux-policy-default", "auditd"}
+
+	// FirewallPackages are those of a host with firewalld and ufw.
+	FirewallPackages = []string{"firewalld", "ufw"}
 )
 
 func with(tree parts.Tree, packages []string) parts.Tree {
@@ -40,7 +45,7 @@ func with(tree parts.Tree, packages []string) parts.Tree {
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {
 	var all errgroup.Group
-	for _, tree := range []parts.Tree{serversTree, hostTree} {
+	for _, tree := range []parts.Tree{serversTree, hostTree, vmTree, with(hostTree, FirewallPackages)} {
 		all.Go(func() error {
 			_, err := tree.Dir(ctx)
 			return err
@@ -53,15 +58,15 @@ func Prepare(ctx context.Context) error {
 	if err := all.Wait(); err != nil {
 		return err
 	}
+	if _, err := labProgram(ctx, "guest"); err != nil {
+		return err
+	}
 	_, err := podImages(ctx, parts.KubernetesVersion)
 	return err
 }
 
-// PrepareVM adds to the cache what virtual machines need.
+// PrepareVM adds to the cache what only the longer tests in virtual machines need.
 func PrepareVM(ctx context.Context) error {
-	if _, err := vmTree.Dir(ctx); err != nil {
-		return err
-	}
-	_, err := labProgram(ctx, "guest")
+	_, err := with(vmTree, selinuxPackages).Dir(ctx)
 	return err
 }
