@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -125,7 +126,7 @@ func (m *machine) unitProblem(ctx context.Context, unit, what string) *status.Pr
 	if !ok {
 		reason = reasonMachineFailed
 	}
-	return newProblem(reason, needsPerson, "%s %s%s", unit, what, lastWords(ctx, m.state, unit))
+	return newProblem(reason, needsPerson, "%s %s%s%s", unit, what, lastWords(ctx, m.state, unit), selinux.Hint())
 }
 
 // freeSpace is in bytes. A disk that cannot be asked is not taken for full.
