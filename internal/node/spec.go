@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -32,6 +33,13 @@ type Spec struct {
 	Outside      Outside      `json:"outside,omitzero"`
 	Registration Registration `json:"registration"`
 }
+
+// DefaultSandboxImage is used where none is set, because containerd's own default changes with its version. It is frozen
+// into a slot but is no part of a spec, so that an agent with another default asks for no repave.
+const DefaultSandboxImage = "registry.k8s.io/pause:3.10"
+
+// Sandbox is the pause image that a new slot gets.
+func (s Spec) Sandbox() string { return cmp.Or(s.SandboxImage, DefaultSandboxImage) }
 
 // WithLive returns the spec with those fields of next that need no new slot, and whether any of them differs.
 func (s Spec) WithLive(next Spec) (Spec, bool) {
