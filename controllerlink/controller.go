@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -81,6 +82,7 @@ func (c Controller) newSession() *session {
 			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 			TLSHandshakeTimeout: 20 * time.Second,
 			TLSClientConfig: &tls.Config{
+				NextProtos: c.protocols(),
 				// The root may be known only by its hash, so VerifyConnection does all the verifying.
 				InsecureSkipVerify: true,
 				VerifyConnection: func(cs tls.ConnectionState) error {
@@ -90,6 +92,21 @@ func (c Controller) newSession() *session {
 			},
 		},
 	}}
+}
+
+// protocols names the CA that the host trusts. A controller that also has a certificate of the user's chooses by that.
+func (c Controller) protocols() []string {
+	protocols := []string{"http/1.1"}
+	if c.CAHash != "" {
+		protocols = append(protocols, enroll.Hash(c.CAHash).Protocol())
+	}
+	// Berth's CA comes first in the bundle that the controller publishes.
+	if block, _ := pem.Decode([]byte(c.CA)); block != nil {
+		if first, err := x509.ParseCertificate(block.Bytes); err == nil {
+			protocols = append(protocols, enroll.HashKey(first.RawSubjectPublicKeyInfo).Protocol())
+		}
+	}
+	return protocols
 }
 
 func (s *session) close() { s.client.CloseIdleConnections() }

@@ -20,6 +20,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/controller/account"
+	"github.com/berth-project/berth/internal/controller/announce"
 	"github.com/berth-project/berth/internal/controller/authority"
 	"github.com/berth-project/berth/internal/controller/certificates"
 	"github.com/berth-project/berth/internal/controller/deadlines"
@@ -55,6 +56,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 	if err := errors.Join(
 		enrolment.Add(mgr, listen.Enrolment, agents, keeper.Current),
 		account.Add(mgr),
+		announce.Add(mgr),
 		certificates.Add(mgr),
 		deadlines.Add(mgr),
 		departure.Add(mgr),

@@ -96,6 +96,7 @@ func labels(machine, host map[string]string) map[string]string {
 	maps.DeleteFunc(all, func(key, value string) bool {
 		return !node.KubeletMaySet(key) || node.CheckLabel(key, value) != nil
 	})
+	all[clusterconfig.NodeLabel] = "true"
 	return all
 }
 

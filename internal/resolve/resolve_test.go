@@ -26,7 +26,8 @@ func TestPrecedence(t *testing.T) {
 	want := node.Spec{
 		Name: "n", Image: "cluster/node", SandboxImage: "cluster/pause", ClusterDNS: []netip.Addr{ip("10.96.0.10")},
 		ClusterDomain: "cluster.local", Outside: node.Outside{PlainHTTP: []string{"b"}},
-		Live: node.Live{APIServer: "https://api", APIServerCA: "ca", ClientCA: "client"},
+		Live:         node.Live{APIServer: "https://api", APIServerCA: "ca", ClientCA: "client"},
+		Registration: node.Registration{Labels: map[string]string{clusterconfig.NodeLabel: "true"}},
 	}
 	check := func(layer string) {
 		t.Helper()
@@ -44,7 +45,7 @@ func TestPrecedence(t *testing.T) {
 			RegisterWithTaints: []string{"t=machine:NoSchedule", "bad"},
 		},
 	}
-	want.Image, want.Registration.Labels = "machine/node", map[string]string{"a": "machine", "b": "machine"}
+	want.Image, want.Registration.Labels = "machine/node", map[string]string{"a": "machine", "b": "machine", clusterconfig.NodeLabel: "true"}
 	want.Registration.Taints = []node.Taint{{Key: "t", Value: "machine", Effect: "NoSchedule"}}
 	want.LocalDNS = &node.LocalDNS{NodeListener: ip("169.254.10.10"), ClusterListener: ip("169.254.10.11"), MilliCPU: 2000, MemoryMB: 128}
 	check("a Machine")

@@ -41,7 +41,7 @@ spec:
     - name: conditions
       expression: >-
         variables.operation ? ['Completed'] :
-        ['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'RepavePending']
+        ['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'PackageAccepted', 'RepavePending']
     - name: othersBefore
       expression: variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
     - name: othersAfter
@@ -76,7 +76,7 @@ spec:
         !variables.machine || (size(variables.othersAfter) == size(variables.othersBefore) &&
         variables.othersBefore.all(c, c in variables.othersAfter))
       reason: Forbidden
-      message: an agent may change only the conditions AgentBootstrapped, CredentialRenewed, NodeHealthy, NodeUpdated and RepavePending
+      message: an agent may change only the conditions AgentBootstrapped, CredentialRenewed, NodeHealthy, NodeUpdated, PackageAccepted and RepavePending
     # Under the controller's name an agent could rearrange who owns a field, and under ever new names bloat the object.
     - expression: >-
         !(variables.machine || variables.operation) || (

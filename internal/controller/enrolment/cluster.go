@@ -19,12 +19,6 @@ import (
 	"github.com/berth-project/berth/internal/fleet"
 )
 
-// logins is what a replica last read from a pull secret.
-type logins struct {
-	secret      string
-	credentials []enroll.PullCredential
-}
-
 // describeCluster returns the part of a grant that is the same for all hosts.
 func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) (g enroll.Grant, err error) {
 	settings, err := fleet.Settings(ctx, s.live)

@@ -42,7 +42,6 @@ type server struct {
 	tokens   tokenStore
 	report   *reporter
 	wasReady atomic.Bool
-	logins   atomic.Pointer[logins]
 }
 
 // Add serves enrolment and the public files at an address, and ties the replica's readiness to it.
