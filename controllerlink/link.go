@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -62,8 +63,8 @@ type Link struct {
 	operations  []*v1alpha3.MachineOperation
 	observation *Observation
 	settings    *corev1.ConfigMap
-	// askedLogins is the revision of the logins that had been announced before the last renewal.
-	askedLogins string
+	// heard is what had been announced before the last renewal.
+	heard announced
 }
 
 // Open reads the stored credential, if there is one. It needs no network.
@@ -128,16 +129,16 @@ func (l *Link) HasJoinToken() bool {
 // enrol needs l.enrolling held.
 func (l *Link) enrol(ctx context.Context, bootstrap bool) error {
 	l.mu.Lock()
-	logins := cmp.Or(l.newLogins(), l.askedLogins)
+	heard := l.announced()
 	l.mu.Unlock()
-	next, err := l.obtain(ctx, bootstrap)
+	next, err := l.obtain(ctx, bootstrap, heard.controller)
 	if err == nil {
 		err = l.api.use(next.Grant)
 	}
 	l.mu.Lock()
 	l.renewalErr = err
 	if err == nil {
-		l.credential, l.bootstraps, l.rejected, l.askedLogins = next, bootstrap, false, logins
+		l.credential, l.bootstraps, l.rejected, l.heard = next, bootstrap, false, heard
 	}
 	l.mu.Unlock()
 	if err != nil {
@@ -160,7 +161,8 @@ func (l *Link) store() error {
 	return durable.Remove(l.state.JoinToken())
 }
 
-func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) {
+// obtain tries movedTo, if it is set, after the addresses that the host knows. The CA that it trusts stays the same.
+func (l *Link) obtain(ctx context.Context, bootstrap bool, movedTo string) (*Credential, error) {
 	token, err := os.ReadFile(l.state.JoinToken())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -174,7 +176,13 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool) (*Credential, error) 
 	previous := l.Credential()
 	request := enroll.GrantRequest{JoinToken: string(token), Bootstrap: bootstrap}
 	var grant enroll.Grant
-	for _, controller := range controllers(l.opts.Controller, previous) {
+	candidates := controllers(l.opts.Controller, previous)
+	if movedTo != "" && !slices.ContainsFunc(candidates, func(c Controller) bool { return c.URL == movedTo }) {
+		moved := candidates[0]
+		moved.URL = movedTo
+		candidates = append(candidates, moved)
+	}
+	for _, controller := range candidates {
 		if grant, err = controller.exchange(ctx, l.opts.Name, key, request); !wrongAddress(err) {
 			break
 		}
@@ -242,7 +250,7 @@ func (l *Link) Run(ctx context.Context) {
 	defer func() { stopWatch() }()
 	for backoff := renewalBackoff(); ; {
 		l.mu.Lock()
-		credential, rejected, newLogins := l.credential, l.rejected, l.newLogins() != ""
+		credential, rejected, outdated := l.credential, l.rejected, l.outdated()
 		l.mu.Unlock()
 		if credential != watched {
 			// A fresh watch does not sit out the back-off that the old token has earned.
@@ -256,7 +264,7 @@ func (l *Link) Run(ctx context.Context) {
 
 		// The wait is short because the clock may be set, or the host suspended, in the middle of it.
 		pause := 10 * time.Minute
-		due := credential != nil && (rejected || newLogins || credential.due(time.Now()))
+		due := credential != nil && (rejected || outdated || credential.due(time.Now()))
 		if due {
 			pause = backoff.Step()
 		} else if credential != nil {

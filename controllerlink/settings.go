@@ -81,15 +81,28 @@ func (l *Link) takeSettings(cm *corev1.ConfigMap) {
 	}
 }
 
-// newLogins returns the revision of the logins that the cluster has announced and this host has yet to ask for, if any.
-// It asks once for each, since the grant may be ahead of the news, or the Secret of no use. It needs l.mu held.
-func (l *Link) newLogins() string {
-	if l.settings == nil || l.credential == nil {
-		return ""
+// announced is the part of a grant that hosts hear of through the cluster's defaults.
+type announced struct{ controller, apiServer, logins string }
+
+// announced is zero while the defaults are not known. It needs l.mu held.
+func (l *Link) announced() announced {
+	if l.settings == nil {
+		return announced{}
 	}
-	announced := clusterconfig.NewsOn(l.settings.Annotations).Logins
-	if announced == l.credential.Grant.LoginsRevision || announced == l.askedLogins {
-		return ""
+	config, err := clusterconfig.Parse(l.settings.Data)
+	if err != nil {
+		return announced{}
 	}
-	return announced
+	return announced{config.Endpoint, config.APIServer, clusterconfig.NewsOn(l.settings.Annotations).Logins}
+}
+
+// outdated reports whether a renewal would bring something new. It asks once for each announcement, since a grant may
+// be ahead of the news, or keep an address that does answer. It needs l.mu held.
+func (l *Link) outdated() bool {
+	now := l.announced()
+	if l.credential == nil || now == (announced{}) || now == l.heard {
+		return false
+	}
+	g := l.credential.Grant
+	return now.controller != g.Controller.URL || now.apiServer != g.APIServer.URL || (now.logins != "" && now.logins != g.LoginsRevision)
 }
