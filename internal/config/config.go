@@ -2,6 +2,8 @@
 package config
 
 import (
+	"cmp"
+
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/resolve"
@@ -18,8 +20,11 @@ const (
 type Config struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
-	// Name is the Machine's name. Join fills it from the host name, so that renaming the host later changes nothing.
+	// Name is the Machine's name. If it is empty, join fills it with NamePrefix and what NameFrom gives, so that
+	// renaming or repairing the host later changes nothing.
 	Name       string       `json:"name,omitempty"`
+	NameFrom   NameSource   `json:"nameFrom,omitempty"`
+	NamePrefix string       `json:"namePrefix,omitempty"`
 	StateDir   string       `json:"stateDir,omitempty"`
 	Controller Controller   `json:"controller,omitzero"`
 	Join       Join         `json:"join,omitzero"`
@@ -68,4 +73,22 @@ func (i Identity) TPMPath() string {
 		return tpm.DefaultPath
 	}
 	return i.TPM
+}
+
+// Override lays over c what a command line's flags have set in given. The proxy is not among that.
+func (c *Config) Override(given Config) {
+	if given.NameFrom != "" || given.NamePrefix != "" {
+		c.Name, c.NameFrom, c.NamePrefix = "", cmp.Or(given.NameFrom, c.NameFrom), cmp.Or(given.NamePrefix, c.NamePrefix)
+	}
+	c.Name, c.StateDir = cmp.Or(given.Name, c.Name), cmp.Or(given.StateDir, c.StateDir)
+	c.Join, c.Identity = cmp.Or(given.Join, c.Join), cmp.Or(given.Identity, c.Identity)
+	c.Node.IP, c.Node.Bundle = cmp.Or(given.Node.IP, c.Node.IP), cmp.Or(given.Node.Bundle, c.Node.Bundle)
+	if given.Node.ExtraCAFile != "" {
+		c.Node.ExtraCA, c.Node.ExtraCAFile = "", given.Node.ExtraCAFile
+	}
+	url := cmp.Or(given.Controller.URL, c.Controller.URL)
+	if given.Controller.CAHash != "" || given.Controller.CAFile != "" {
+		c.Controller = given.Controller
+	}
+	c.Controller.URL = url
 }

@@ -12,7 +12,6 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/hostpath"
 )
 
@@ -24,6 +23,9 @@ type Source struct {
 	Edit func(*Config)
 	// DropIns is a folder whose .yaml and .yml files apply in the order of their names. It may be empty or missing.
 	DropIns string
+	// Elsewhere says that the configuration is for other hosts than this one. Its name is then left for each of them
+	// to find, and its controller may be missing in whole or in part.
+	Elsewhere bool
 }
 
 // Installed is the configuration of a joined host.
@@ -55,7 +57,7 @@ func (s Source) Load() (Config, error) {
 		return c, d.mistakes
 	}
 	mistakes := d.mistakes
-	for _, m := range c.normalize() {
+	for _, m := range c.normalize(s.Elsewhere) {
 		if !slices.ContainsFunc(d.mistakes, func(known Mistake) bool { return known.Field == m.Field }) {
 			m.File, m.Line = d.origins[m.Field].File, d.origins[m.Field].Line
 			mistakes = append(mistakes, m)
@@ -82,6 +84,18 @@ func (s Source) dropIns(mistakes *Mistakes) []string {
 	return paths
 }
 
+// Named returns the source with its name settled, so that the host is not asked for it again.
+func (s Source) Named(name string) Source {
+	edit := s.Edit
+	s.Edit = func(c *Config) {
+		if edit != nil {
+			edit(c)
+		}
+		c.Name = name
+	}
+	return s
+}
+
 // Base is what `berth join` installs for a source that loads: its file and flags, without drop-ins or token.
 func (s Source) Base() Config {
 	s.DropIns = ""
@@ -102,11 +116,6 @@ func (s Source) Says(c Config) bool {
 		return false
 	}
 	return s.Base().Equal(c)
-}
-
-// LastGood is the configuration that the agent falls back on if its files are broken.
-func LastGood(state hostpath.State) durable.State[Config] {
-	return durable.State[Config]{Path: state.Config(), Format: 1}
 }
 
 // YAML is the configuration as a file.

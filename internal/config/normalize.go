@@ -3,8 +3,7 @@ package config
 import (
 	"fmt"
 	"net/url"
-	"os"
-	"path/filepath"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,7 +17,7 @@ import (
 )
 
 // normalize checks every field, gives it its one spelling, and reads the files that fields name.
-func (c *Config) normalize() Mistakes {
+func (c *Config) normalize(elsewhere bool) Mistakes {
 	var ms Mistakes
 	if c.APIVersion != APIVersion {
 		ms.add("apiVersion", "must be %s", APIVersion)
@@ -26,19 +25,19 @@ func (c *Config) normalize() Mistakes {
 	if c.Kind != Kind {
 		ms.add("kind", "must be %s", Kind)
 	}
-	c.normalizeName(&ms)
+	c.normalizeName(&ms, elsewhere)
 	if c.StateDir != "" {
-		c.StateDir = filepath.Clean(c.StateDir)
+		c.StateDir = path.Clean(c.StateDir)
 		if !plainPath.MatchString(c.StateDir) {
 			ms.add("stateDir", "must be an absolute path other than /, of letters, digits and the signs /._-")
 		}
 	}
-	c.Controller.normalize(&ms)
+	c.Controller.normalize(&ms, elsewhere)
 	c.Join.normalize(&ms)
 	if c.Identity.TPM != "" && c.Identity.KeyFile {
 		ms.add("identity.keyFile", "cannot be combined with identity.tpm")
 	}
-	if c.Identity.TPM != "" && !filepath.IsAbs(c.Identity.TPM) {
+	if c.Identity.TPM != "" && !path.IsAbs(c.Identity.TPM) {
 		ms.add("identity.tpm", "must be an absolute path")
 	}
 	if f := c.ProvisioningFormat; f != "" && f != v1alpha3.ProvisioningFormatCloudInit && f != v1alpha3.ProvisioningFormatIgnition {
@@ -55,24 +54,9 @@ func (c *Config) normalize() Mistakes {
 // plainPath needs no quoting in a unit, in mount options or in nspawn's arguments.
 var plainPath = regexp.MustCompile(`^(/[A-Za-z0-9._-]+)+$`)
 
-func (c *Config) normalizeName(ms *Mistakes) {
-	hint := ""
-	if c.Name == "" {
-		hint = " (this is the host's name; set another here or with --name)"
-		c.Name, _ = os.Hostname()
-	}
-	switch name, err := enroll.NormalizeName(c.Name); {
-	case err != nil:
-		ms.add("name", "%v%s", err, hint)
-	case name == "localhost" || strings.HasPrefix(name, "localhost."):
-		ms.add("name", "%q does not tell this host from others%s", c.Name, hint)
-	default:
-		c.Name = name
-	}
-}
-
-func (c *Controller) normalize(ms *Mistakes) {
+func (c *Controller) normalize(ms *Mistakes, optional bool) {
 	switch u, err := url.Parse(strings.TrimSpace(c.URL)); {
+	case c.URL == "" && optional:
 	case c.URL == "":
 		ms.add("controller.url", "is required: the address that `kubectl berth token create` prints")
 	case err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "":
@@ -83,6 +67,7 @@ func (c *Controller) normalize(ms *Mistakes) {
 
 	given := slices.DeleteFunc([]string{c.CAHash, c.CAFile, c.CA}, func(s string) bool { return s == "" })
 	switch {
+	case len(given) == 0 && optional:
 	case len(given) != 1:
 		ms.add("controller", "needs exactly one of caHash (--ca-hash), caFile (--ca-file) and ca")
 	case c.CAHash != "":

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/lockfile"
+	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/internal/systemd"
 )
@@ -42,8 +43,13 @@ func joinCommand() *cobra.Command {
 	flags, format := addJoinFlags(cmd), output.Flag(cmd)
 	noWait := cmd.Flags().Bool("no-wait", false, "return once the agent is started")
 	timeout := cmd.Flags().Duration("timeout", 20*time.Minute, "how long to wait for Ready; the agent goes on afterwards")
+	atFirstBoot := cmd.Flags().Bool("first-boot", false, "run as the unit that user data installs")
+	cmd.Flag("first-boot").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, began := cmd.Context(), time.Now()
+		if *atFirstBoot {
+			return firstBoot{journal: cmd.OutOrStdout(), console: cmd.ErrOrStderr()}.join(ctx, flags, args, *timeout)
+		}
 		if err := finishEarlierReset(ctx, cmd.ErrOrStderr(), flags.given.StateDir); err != nil {
 			return err
 		}
@@ -62,8 +68,9 @@ func joinCommand() *cobra.Command {
 			err = errors.New("this host cannot join yet; nothing was changed")
 		} else if err = joined.allows(cfg); err == nil {
 			var before status.Agent
-			if before, err = startAgent(ctx, source.Base(), cfg); err == nil && !*noWait {
+			if before, err = startAgent(ctx, source, cfg); err == nil && !*noWait {
 				err = follow(ctx, newProgress(cmd.ErrOrStderr(), began), before, *timeout)
+				preflightReport{Findings: bootstrap.CheckFirewall(ctx, cfg)}.print(cmd.ErrOrStderr())
 			}
 		}
 		report.Host, report.Findings = readStatus(context.WithoutCancel(ctx)), checked.Findings
@@ -81,7 +88,7 @@ func joinCommand() *cobra.Command {
 }
 
 // startAgent installs the agent and has it try at once. It returns the agent's report from just before that.
-func startAgent(ctx context.Context, base, effective config.Config) (before status.Agent, err error) {
+func startAgent(ctx context.Context, source config.Source, effective config.Config) (before status.Agent, err error) {
 	lock, err := lockfile.Acquire(ctx, hostpath.CommandLock)
 	if err != nil {
 		return before, err
@@ -91,7 +98,7 @@ func startAgent(ctx context.Context, base, effective config.Config) (before stat
 	if err != nil {
 		return before, err
 	}
-	if err := bootstrap.Install(ctx, base, effective); err != nil {
+	if err := bootstrap.Install(ctx, source.Named(effective.Name).Base(), effective); err != nil {
 		if !was.Stopped() {
 			// Install may have stopped it, and a host is better off with its old settings than with no agent.
 			err = errors.Join(err, agentUnit.Start(context.WithoutCancel(ctx)))
@@ -129,7 +136,7 @@ func follow(ctx context.Context, show *progress, before status.Agent, timeout ti
 			return fmt.Errorf("the Node is not Ready after %s%s\n%s", timeout, cause, goesOn)
 		case <-health:
 			if state, _ := agentUnit.State(ctx); state.Looping {
-				return errors.New("the agent keeps exiting; see `berth logs`")
+				return errors.New("the agent keeps exiting; see `berth logs`" + selinux.Hint())
 			}
 		case <-time.After(20 * time.Millisecond):
 		}

@@ -34,7 +34,11 @@ func addJoinFlags(cmd *cobra.Command) *joinFlags {
 	f.StringVar(&c.Join.TokenFile, "token-file", "", "a `file` that holds the join token")
 	f.StringVar(&c.Controller.CAHash, "ca-hash", "", "the `sha256:HASH` of the controller's CA")
 	f.StringVar(&c.Controller.CAFile, "ca-file", "", "a PEM `file` with the controller's CA")
-	f.StringVar(&c.Name, "name", "", "the Machine's `name` (default: the host's name, in lower case)")
+	f.StringVar(&c.Name, "name", "", "the Machine's `name` (default: as --name-from says)")
+	f.StringVar((*string)(&c.NameFrom), "name-from", "", "the `source` of the name: hostname (the default), serial, mac or ek")
+	f.StringVar(&c.NamePrefix, "name-prefix", "", "`text` to put before what --name-from gives")
+	cmd.MarkFlagsMutuallyExclusive("name", "name-from")
+	cmd.MarkFlagsMutuallyExclusive("name", "name-prefix")
 	f.StringVar(&c.Node.IP, "node-ip", "", "the node's `address` (default: the one that reaches the API server)")
 	f.StringVar(&c.Identity.TPM, "tpm", "", "the TPM's device or socket `path` (default /dev/tpmrm0)")
 	f.BoolVar(&c.Identity.KeyFile, "no-tpm", false, "prove a key file instead of a TPM; the token must allow it")
@@ -54,8 +58,11 @@ func (j *joinFlags) source(args []string, joined *membership) config.Source {
 	if j.given.Join == (config.Join{}) {
 		j.given.Join.Token = os.Getenv("BERTH_TOKEN")
 	}
+	if j.given.Node.Bundle != "" {
+		j.given.Node.Bundle, _ = filepath.Abs(j.given.Node.Bundle)
+	}
 	s := config.Source{File: j.file, DropIns: hostpath.DropInDir, Edit: func(c *config.Config) {
-		j.applyTo(c)
+		c.Override(j.given)
 		if !c.Node.Proxy.Set() && joined == nil {
 			c.Node.Proxy = egress.ProxyFromEnvironment()
 		}
@@ -68,23 +75,6 @@ func (j *joinFlags) source(args []string, joined *membership) config.Source {
 		s.File = hostpath.ConfigFile
 	}
 	return s
-}
-
-func (j *joinFlags) applyTo(c *config.Config) {
-	g := j.given
-	c.Name, c.StateDir, c.Node.IP = cmp.Or(g.Name, c.Name), cmp.Or(g.StateDir, c.StateDir), cmp.Or(g.Node.IP, c.Node.IP)
-	c.Join, c.Identity = cmp.Or(g.Join, c.Join), cmp.Or(g.Identity, c.Identity)
-	if g.Node.ExtraCAFile != "" {
-		c.Node.ExtraCA, c.Node.ExtraCAFile = "", g.Node.ExtraCAFile
-	}
-	if g.Node.Bundle != "" {
-		c.Node.Bundle, _ = filepath.Abs(g.Node.Bundle)
-	}
-	url := cmp.Or(g.Controller.URL, c.Controller.URL)
-	if g.Controller.CAHash != "" || g.Controller.CAFile != "" {
-		c.Controller = g.Controller
-	}
-	c.Controller.URL = url
 }
 
 // membership is what a host was admitted as.

@@ -77,7 +77,7 @@ func (r preflightReport) print(w io.Writer) {
 		}
 		fmt.Fprintln(w, level, f.Problem)
 		if f.Fix != "" {
-			fmt.Fprintln(w, "         fix:", f.Fix)
+			fmt.Fprintln(w, "         fix:", strings.ReplaceAll(f.Fix, "\n", "\n              "))
 		}
 	}
 }

@@ -1,0 +1,76 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/config"
+	"github.com/berth-project/berth/internal/status"
+)
+
+// tryLater is the install script's status for a failure that waiting may mend.
+const tryLater = exitStatus(75)
+
+// firstBoot is join as the unit from user data runs it, again and again until this removes the unit. What needs a
+// person goes to the console, and the rest only to the journal.
+type firstBoot struct{ journal, console io.Writer }
+
+func (b firstBoot) join(ctx context.Context, flags *joinFlags, args []string, timeout time.Duration) error {
+	joined, err := findMembership()
+	if err != nil {
+		return err
+	}
+	leaving, err := bootstrap.PendingReset(installedState())
+	if err != nil {
+		return err
+	}
+	if joined != nil || leaving {
+		fmt.Fprintln(b.journal, "This host has joined before, so the user data is not applied.")
+		return bootstrap.RemoveFirstBoot(ctx)
+	}
+
+	source := flags.source(args, nil)
+	cfg, err := source.Load()
+	mistakes, _ := errors.AsType[config.Mistakes](err)
+	checked := preflight(ctx, cfg, mistakes)
+	if !checked.Passed {
+		checked.print(b.console)
+		return errors.New("this host cannot join yet")
+	}
+	checked.print(b.journal)
+	// The name is fixed at the join, and a host that has no network yet may still get another from DHCP.
+	if slices.ContainsFunc(checked.Findings, func(f bootstrap.Finding) bool { return f.Check == "controller" }) {
+		return tryLater
+	}
+	if now, _ := source.Load(); now.Name != cfg.Name {
+		fmt.Fprintln(b.journal, "The host's name has just changed.")
+		return tryLater
+	}
+
+	before, err := startAgent(ctx, source, cfg)
+	if err != nil {
+		return err
+	}
+	if err := bootstrap.RemoveFirstBoot(ctx); err != nil {
+		return err
+	}
+	b.report(ctx, cfg.Name, before, timeout)
+	preflightReport{Findings: bootstrap.CheckFirewall(ctx, cfg)}.print(b.journal)
+	return nil
+}
+
+// report stays to tell the console of a refusal, such as of an expired token, which the cluster cannot show.
+func (b firstBoot) report(ctx context.Context, name string, before status.Agent, timeout time.Duration) {
+	fmt.Fprintln(b.journal, "The agent is started, and the user data's files are deleted.")
+	switch err := follow(ctx, newProgress(b.journal, time.Now()), before, timeout); {
+	case err == nil:
+		fmt.Fprintf(b.journal, "Node %s is Ready.\n", name)
+	case ctx.Err() == nil:
+		fmt.Fprintln(b.console, "berth:", err)
+	}
+}
