@@ -19,6 +19,7 @@ import (
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/lockfile"
+	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/packaging/units"
 )
@@ -62,6 +63,7 @@ func Install(ctx context.Context, base, effective config.Config) error {
 			return err
 		}
 	}
+	selinux.LabelPrograms(filepath.Dir(state.Binary()))
 	if err := linkCommand(state); err != nil {
 		return err
 	}
