@@ -54,6 +54,7 @@ type daemon struct {
 	machine       machine
 	attempt       attempt
 	drift         drift
+	packaged      packaged
 	operations    *runner
 }
 
@@ -201,7 +202,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if d.trial != nil {
 		d.operations.standTrial(ctx)
 	} else {
-		busy = d.operations.advance(ctx)
+		busy = d.operations.advance(ctx) || d.followPackage(ctx, asked)
 	}
 	if ctx.Err() != nil {
 		return 0

@@ -56,6 +56,7 @@ func (d *daemon) report() {
 	if !d.operations.leaving() {
 		o := v.observation()
 		o.ProvisioningFormat = d.cfg.ProvisioningFormat
+		o.Conditions = append(o.Conditions, d.packaged.conditions()...)
 		d.link.Report(o)
 	}
 	d.board.update(func(h *status.Host) {

@@ -32,6 +32,9 @@ const (
 	MachineUnit = "berth-machine.service"
 )
 
+// PackagedBinary is where the deb and the rpm put berth. No unit runs it: the agent is a copy in the state folder.
+const PackagedBinary = "/usr/bin/berth"
+
 // DefaultState is where a host keeps what must outlive a reboot, unless --state-dir says otherwise.
 const DefaultState State = "/var/lib/berth"
 
@@ -78,6 +81,9 @@ func (s State) Reserve() string { return s.join("reserve") }
 // Candidate is a new agent that is on trial.
 func (s State) Candidate() string { return s.join("bin", "berth-candidate") }
 
+// Package records what became of the build at PackagedBinary.
+func (s State) Package() string { return s.join("package.json") }
+
 // Stamp shows that the folder is Berth's. Reset deletes nothing in a folder that merely has the same names in it.
 func (s State) Stamp() string { return s.join(".berth") }
 
@@ -97,6 +103,6 @@ func (s State) Root() string { return s.join("data", "root") }
 func (s State) Entries() []string {
 	return []string{
 		filepath.Dir(s.Binary()), s.Store(), s.Downloads(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
-		s.Committed(), s.Journal(), s.Reserve(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
+		s.Committed(), s.Journal(), s.Package(), s.Reserve(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
 	}
 }

@@ -1,10 +1,12 @@
-// Package version tells which build of Berth is running.
+// Package version tells which build of Berth is running, and how builds are ordered.
 package version
 
 import "runtime"
 
+const devel = "devel"
+
 // Version is set by the linker in the Makefile.
-var Version = "devel"
+var Version = devel
 
 // Info is what the version commands print.
 type Info struct {

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
-	"github.com/berth-project/berth/internal/cli/versioncmd"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
 )
@@ -36,7 +35,8 @@ func Main() int {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	err := rootCommand().ExecuteContext(ctx)
+	deferToNewerAgent(ctx)
+	err := Command().ExecuteContext(ctx)
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
@@ -55,7 +55,8 @@ func dropTime(groups []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-func rootCommand() *cobra.Command {
+// Command returns the root command.
+func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Make this host a Kubernetes worker, without taking over its operating system",
@@ -67,7 +68,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		joinCommand(), resetCommand(), preflightCommand(), statusCommand(), logsCommand(), shellCommand(),
-		configCommand(), imageCommand(), daemonCommand(), machineCommand(), versioncmd.Command(),
+		configCommand(), imageCommand(), daemonCommand(), machineCommand(), packageCommand(), versionCommand(),
 	)
 	return root
 }
