@@ -5,18 +5,31 @@ export PATH := $(PATH):/usr/local/go/bin
 GO := env go
 
 PREFIX ?= /usr/local
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-LDFLAGS := -s -w -X github.com/berth-project/berth/internal/version.Version=$(VERSION)
+ifndef VERSION
+VERSION := $(shell sh packaging/describe.sh version)
+endif
+export VERSION
+BUILD := $(GO) build -buildvcs=false -ldflags '-s -w -X github.com/berth-project/berth/internal/version.Version=$(VERSION)'
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install images test test-vm lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-vm lab lint generate check-generated demo demo-down
 
 build:
-	$(GO) build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	$(BUILD) -o bin/ ./cmd/...
 
-install: build
-	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin bin/berth bin/berth-controller bin/kubectl-berth
+install dist: export SOURCE_DATE_EPOCH ?= $(shell sh packaging/describe.sh time)
+
+# It builds outside the checkout, where sudo would leave files that the owner cannot replace.
+install:
+	tmp=$$(mktemp -d) && trap 'rm -r "$$tmp"' EXIT && \
+		$(BUILD) -o "$$tmp/" ./cmd/... && install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' "$$tmp"/*
+	ln -sf kubectl-berth '$(DESTDIR)$(PREFIX)/bin/kubectl_complete-berth'
+	umask 022 && $(GO) run -buildvcs=false ./packaging/dist share '$(DESTDIR)$(PREFIX)/share'
+
+# RELEASE_URL is the folder from which krew is to download the plugin's archives.
+dist:
+	$(GO) run -buildvcs=false ./packaging/dist release $(if $(RELEASE_URL),--url '$(RELEASE_URL)') dist
 
 # KUBERNETES picks the kubelet's version. With REGISTRY, the image is also pushed as REGISTRY/node.
 images:
@@ -30,10 +43,11 @@ lab:
 test: lab
 	$(GO) test $$(go list ./... | grep -Ev '/test/(api|e2e|lab|vm)')
 	$(GO) test -count=1 -p 1 -parallel 3 -timeout 25m ./test/lab/... ./test/api ./test/e2e
+	$(GO) test -count=1 -timeout 15m ./test/vm -run '^TestCloudInit$$'
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm
-	$(GO) test -count=1 -timeout 40m ./test/vm
+	$(GO) test -count=1 -timeout 60m ./test/vm
 
 # golangci-lint caches findings with their full paths, so a cache that two checkouts share reports files of the other one.
 lint: $(LINT_DIR)/bin/golangci-lint

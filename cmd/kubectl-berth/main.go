@@ -5,7 +5,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
+	"github.com/spf13/cobra"
 	// Kubeconfigs with an OIDC auth-provider work as they do in kubectl.
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 
@@ -13,7 +16,12 @@ import (
 )
 
 func main() {
-	if err := plugin.Command().ExecuteContext(context.Background()); err != nil {
+	root := plugin.Command()
+	// kubectl asks a program of this name to complete the plugin's command lines, and a link to this one will do.
+	if strings.HasPrefix(filepath.Base(os.Args[0]), plugin.CompleterName) {
+		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
+	}
+	if err := root.ExecuteContext(context.Background()); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}

@@ -13,6 +13,9 @@ import (
 	"github.com/berth-project/berth/internal/cli/versioncmd"
 )
 
+// CompleterName is the name under which the plugin completes command lines for kubectl.
+const CompleterName = "kubectl_complete-berth"
+
 // Command returns the root command. It leaves printing an error to its caller.
 func Command() *cobra.Command {
 	root := group(&cobra.Command{
