@@ -17,13 +17,14 @@ func (d *daemon) pullImage(ctx context.Context, spec node.Spec) (image.Image, er
 	if err != nil {
 		return image.Image{}, err
 	}
-	opts := image.PullOptions{PlainHTTP: spec.Outside.PlainHTTP, Progress: func(p image.Progress) {
+	opts := image.PullOptions{Bundle: spec.Bundle, Route: spec.Route(), Mirrors: spec.Outside.Mirrors, PlainHTTP: spec.Outside.PlainHTTP}
+	opts.Progress = func(p image.Progress) {
 		detail := fmt.Sprintf("%s, %d of %d MB", spec.Image, p.Done/1e6, p.Total/1e6)
 		if p.Pause > 0 {
 			detail += fmt.Sprintf("; the registry asks for a pause of %s", p.Pause.Round(time.Second))
 		}
 		d.board.detail(detail)
-	}}
+	}
 	for _, login := range spec.Live.Logins {
 		opts.Credentials = append(opts.Credentials, image.Credential(login))
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
@@ -13,7 +13,9 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/version"
 )
@@ -40,14 +42,9 @@ func (r *runner) download(ctx context.Context) error {
 	defer cancel()
 	go r.cancelWhenUnwanted(ctx, cancel, r.journal.Current)
 
-	p := r.journal.Current.Parameters
-	open := func() (io.ReadCloser, error) { return r.link.DownloadAgent(ctx, runtime.GOARCH) }
-	if p.DownloadURL != "" {
-		open = func() (io.ReadCloser, error) { return download.Get(ctx, p.DownloadURL, p.SHA256 != "") }
-	}
 	began := time.Now()
-	sum, err := download.Program(open, p.SHA256, r.state.Candidate())
-	if refusal, refused := errors.AsType[*enroll.Refusal](err); errors.Is(err, download.ErrUnfit) || (refused && !refusal.Reason.Passing()) {
+	sum, err := r.fetchCandidate(ctx)
+	if refusal, refused := errors.AsType[*enroll.Refusal](err); errors.Is(err, fetch.ErrUnfit) || (refused && !refusal.Reason.Passing()) {
 		return failed(reasonDownloadFailed, "%v", err)
 	}
 	if err != nil {
@@ -56,10 +53,49 @@ func (r *runner) download(ctx context.Context) error {
 		}
 		return fmt.Errorf("downloading the new agent: %w", err)
 	}
-	if running, _ := download.Sum("/proc/self/exe"); running == sum {
+	if running, _ := fetch.Sum("/proc/self/exe"); running == sum {
 		return succeeded("the agent already is this build, %s", version.Version)
 	}
 	return r.update(func(e *entry) { e.Upgrade.SHA256 = sum })
+}
+
+// agentDownload is where a new agent arrives, before it is unpacked.
+func agentDownload(state hostpath.State) string { return filepath.Join(state.Downloads(), "agent") }
+
+// fetchCandidate returns the SHA-256 of the program. It goes on with what an earlier try has downloaded.
+func (r *runner) fetchCandidate(ctx context.Context) (string, error) {
+	if err := durable.MkdirAll(r.state.Downloads(), 0o700); err != nil {
+		return "", err
+	}
+	p, to := r.journal.Current.Parameters, agentDownload(r.state)
+	request := fetch.Request{URL: p.DownloadURL, SHA256: p.SHA256, MaxSize: download.MaxSize}
+	var err error
+	if p.DownloadURL == "" {
+		err = r.link.DownloadAgent(ctx, runtime.GOARCH, request, to)
+	} else {
+		conns := r.route().Transport()
+		defer conns.CloseIdleConnections()
+		request.Transport = conns
+		_, err = fetch.File(ctx, request, to)
+	}
+	if err != nil {
+		return "", err
+	}
+	sum, err := download.Program(to, r.state.Candidate())
+	return sum, errors.Join(err, fetch.Discard(to))
+}
+
+// route is that of the committed spec, or the host's own before there is one.
+func (d *daemon) route() egress.Route {
+	if c := d.machine.committed; c != nil {
+		return c.Spec.Route()
+	}
+	return egress.Route{Proxy: d.cfg.Node.Proxy, ExtraCA: d.cfg.Node.ExtraCA}
+}
+
+// dropCandidate deletes all that an AgentUpgrade has downloaded and not installed.
+func dropCandidate(state hostpath.State) error {
+	return errors.Join(durable.Remove(state.Candidate()), fetch.Discard(agentDownload(state)))
 }
 
 // cancelWhenUnwanted lets a deletion end a step that blocks.
@@ -112,14 +148,14 @@ func (r *runner) tryAgent(ctx context.Context) error {
 // switchAgent runs twice: in the old agent, which puts the new in its place and exits, and then in the new.
 func (r *runner) switchAgent(ctx context.Context) error {
 	want := r.journal.Current.Upgrade.SHA256
-	if running, _ := download.Sum("/proc/self/exe"); running == want {
+	if running, _ := fetch.Sum("/proc/self/exe"); running == want {
 		if err := bootstrap.UpdateUnits(ctx, r.state); err != nil {
 			return succeeded("the agent is now %s, with the old one's units: %v", version.Version, err)
 		}
 		return succeeded("the agent is now %s", version.Version)
 	}
-	if installed, _ := download.Sum(r.state.Binary()); installed != want {
-		if candidate, _ := download.Sum(r.state.Candidate()); candidate != want {
+	if installed, _ := fetch.Sum(r.state.Binary()); installed != want {
+		if candidate, _ := fetch.Sum(r.state.Candidate()); candidate != want {
 			return failed(reasonRolledBack, "the new agent's file changed after its trial; agent %s runs on", version.Version)
 		}
 		if err := durable.Rename(r.state.Candidate(), r.state.Binary()); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/fetch"
 )
 
 func (l *Link) watchOperations(ctx context.Context) (stop func()) {
@@ -42,28 +43,36 @@ func (l *Link) WriteOperation(ctx context.Context, op *v1alpha3.MachineOperation
 	return applyStatus(ctx, l.api.operations, "MachineOperation", metav1.ObjectMeta{Name: op.Name, ResourceVersion: op.ResourceVersion}, status)
 }
 
-// DownloadAgent opens the build of the agent that the controller serves. Only ctx bounds the download.
-func (l *Link) DownloadAgent(ctx context.Context, arch string) (body io.ReadCloser, err error) {
+// DownloadAgent is fetch.File for the build of the agent that the controller serves. It fills in the request's URL
+// and transport.
+func (l *Link) DownloadAgent(ctx context.Context, arch string, r fetch.Request, to string) (err error) {
 	for _, controller := range controllers(l.opts.Controller, l.Credential()) {
-		if body, err = controller.download(ctx, enroll.AgentPath+arch); !wrongAddress(err) {
+		s := controller.newSession()
+		r.URL, r.Transport = s.URL+enroll.AgentPath+arch, downloadTransport{s}
+		_, err = fetch.File(ctx, r, to)
+		if s.close(); !wrongAddress(err) {
 			break
 		}
 	}
-	return body, err
+	return err
 }
 
-func (c Controller) download(ctx context.Context, path string) (io.ReadCloser, error) {
-	s := c.newSession()
-	s.client.Timeout = 0
-	s.client.Transport.(*http.Transport).DisableKeepAlives = true
-	response, err := s.send(ctx, http.MethodGet, path, nil)
-	if err != nil {
+// downloadTransport gives a download the errors of any other request to the controller.
+type downloadTransport struct{ *session }
+
+func (t downloadTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set("User-Agent", userAgent())
+	response, err := t.client.Transport.RoundTrip(request)
+	switch {
+	case errors.Is(err, ErrControllerUntrusted), errors.Is(err, ErrClock):
 		return nil, err
+	case err != nil:
+		return nil, fmt.Errorf("%w at %s: %w%s", ErrControllerUnreachable, t.URL, err, proxyHint(t.Proxy, request))
+	case fetch.Answers(response), response.StatusCode == http.StatusTooManyRequests:
+		return response, nil
 	}
-	if response.StatusCode == http.StatusOK {
-		return response.Body, nil
-	}
-	return nil, errors.Join(s.refusal(response), response.Body.Close())
+	return nil, errors.Join(t.refusal(response), response.Body.Close())
 }
 
 // refusal reads an answer that is not 200.

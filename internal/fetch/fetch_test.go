@@ -208,7 +208,7 @@ func TestFailures(t *testing.T) {
 		"rate limiting this host":         {answer(429, "Retry-After", "3600"), "", nil},
 		"its sha256 is " + sumOf(content): {serve(content), sumOf(other), ErrChecksum},
 		"not " + sumOf(nil):               {cut(600_000, serve(content)), sumOf(nil), ErrChecksum},
-		"is 2048 KiB":                     {endless, "", ErrUnfit},
+		"limit of 2 MiB":                  {endless, "", ErrUnfit},
 		"too large":                       {answer(200, "Content-Length", "9999999"), "", ErrUnfit},
 		"needs a sha256":                  {answer(302, "Location", "http://127.0.0.1:1/?secret"), "", ErrUnfit},
 		"redirects too often":             {answer(302, "Location", "/?secret"), "", ErrUnfit},

@@ -174,7 +174,7 @@ func (s *stream) accept(b []byte) error {
 
 func (s *stream) checkLimit(size int64) error {
 	if s.MaxSize > 0 && size > s.MaxSize {
-		return fmt.Errorf("%w: the limit for this download is %d KiB", errTooLarge, s.MaxSize>>10)
+		return fmt.Errorf("%w: it is over the limit of %.4g MiB", errTooLarge, float64(s.MaxSize)/(1<<20))
 	}
 	return nil
 }

@@ -2,16 +2,18 @@
 package image
 
 import (
-	"errors"
 	"time"
+
+	"github.com/berth-project/berth/internal/egress"
+	"github.com/berth-project/berth/internal/image/oci"
 )
 
 // Causes of a failed pull, for errors.Is. A full disk matches syscall.ENOSPC.
 var (
-	ErrNotFound = errors.New("not found")
-	ErrDenied   = errors.New("access denied")
-	ErrCorrupt  = errors.New("corrupt")
-	ErrPlatform = errors.New("wrong platform")
+	ErrNotFound = oci.ErrNotFound
+	ErrDenied   = oci.ErrDenied
+	ErrCorrupt  = oci.ErrCorrupt
+	ErrPlatform = oci.ErrPlatform
 )
 
 // Image is an image in the store.
@@ -24,18 +26,23 @@ type Image struct {
 	Layers []string `json:"layers"`
 }
 
-// PullOptions say how to reach a registry.
+// PullOptions say where an image is looked for.
 type PullOptions struct {
+	// Bundle, if set, is the path of a bundle or an OCI layout. No registry is asked for an image that it holds.
+	Bundle string
+	Route  egress.Route
+	// Mirrors are asked in order before the image's registry.
+	Mirrors []egress.Mirror
 	// PlainHTTP lists the hosts, as HOST or HOST:PORT, that need no TLS. Loopback never needs it.
 	PlainHTTP []string
-	// Credentials are the only ones used. The first that names the image's registry is sent.
+	// Credentials are the only ones used. Each registry and mirror is sent the first that names it.
 	Credentials []Credential
 	// Progress, if set, is called a few times a second at most, never concurrently and never after Pull returns.
 	Progress func(Progress)
 }
 
-// Credential is a login for one registry. Registry may be a host, or a URL as in a Docker configuration file.
-type Credential struct{ Registry, Username, Password string }
+// Credential is a login for one registry.
+type Credential = oci.Login
 
 // Progress counts the compressed bytes of the layers that the store lacked.
 type Progress struct {

@@ -7,11 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/image/layer"
 )
 
@@ -87,17 +89,28 @@ func (s *Store) tryWorkDir(key string, do func(work string) error) error {
 	return errors.Join(do(work), os.RemoveAll(work))
 }
 
-// sweep removes what dead pulls left, which is all work whose lock is free.
+// sweep removes what dead pulls have unpacked.
 func (s *Store) sweep() error {
-	leftovers, err := os.ReadDir(s.path(workDir))
+	return s.eachAbandoned(workDir, func(string) error { return nil })
+}
+
+// dropParts removes the downloads that no pull is working on.
+func (s *Store) dropParts() error {
+	return s.eachAbandoned(partsDir, func(key string) error { return fetch.DiscardPart(s.path(partsDir, key)) })
+}
+
+// eachAbandoned calls do, under the lock, for each key in a folder whose lock is free.
+func (s *Store) eachAbandoned(folder string, do func(key string) error) error {
+	leftovers, err := os.ReadDir(s.path(folder))
 	if err != nil {
 		return err
 	}
 	for _, l := range leftovers {
-		if !isKey(l.Name()) {
+		key, _, _ := strings.Cut(l.Name(), ".")
+		if !isKey(key) {
 			continue
 		}
-		if err := s.tryWorkDir(l.Name(), func(string) error { return nil }); err != nil && !errors.Is(err, errLocked) {
+		if err := s.tryWorkDir(key, func(string) error { return do(key) }); err != nil && !errors.Is(err, errLocked) {
 			return err
 		}
 	}

@@ -4,26 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/image/layer"
+	"github.com/berth-project/berth/internal/image/oci"
 )
 
+const maxLayers = 128
+
 // Pull puts the image that ref names into the store, and returns once it is durable. It fetches only the layers that
-// the store lacks. A reference by digest that was pulled before needs no registry.
+// the store lacks, and goes on where an earlier pull broke off. A reference by digest that was pulled before needs
+// no registry.
 func (s *Store) Pull(ctx context.Context, ref string, o PullOptions) (Image, error) {
-	parsed, err := parseReference(ref)
+	parsed, err := oci.ParseReference(ref)
 	if err != nil {
 		return Image{}, err
 	}
 	defer releaseMemory()
-	img, err := s.pull(ctx, parsed, o)
+	p := &pull{Store: s, PullOptions: o, ref: parsed, resumable: true}
+	img, err := p.run(ctx)
+	if fetch.DiskFull(err) {
+		// The image may still fit without the copies that are kept for resuming.
+		if p.resumable = false; s.dropParts() == nil && p.downloaded {
+			img, err = p.run(ctx)
+		}
+	}
+	if err == nil {
+		err = s.dropParts()
+	}
 	if err != nil {
 		return Image{}, fmt.Errorf("pull %s: %w", ref, s.explainDisk(err))
 	}
@@ -31,59 +49,114 @@ func (s *Store) Pull(ctx context.Context, ref string, o PullOptions) (Image, err
 	return img, nil
 }
 
-func (s *Store) pull(ctx context.Context, ref name.Reference, o PullOptions) (Image, error) {
-	plain, err := parsePlainHosts(o.PlainHTTP)
+type pull struct {
+	*Store
+	PullOptions
+	ref      oci.Reference
+	progress *meter
+	// resumable keeps each layer's download on disk until it is unpacked. downloaded says that there were any.
+	resumable, downloaded bool
+}
+
+func (p *pull) run(ctx context.Context) (Image, error) {
+	plain, err := oci.ParsePlainHosts(p.PlainHTTP)
 	if err != nil {
 		return Image{}, err
 	}
-	if err := s.sweep(); err != nil {
+	if err := p.sweep(); err != nil {
 		return Image{}, err
 	}
-	if _, pinned := ref.(name.Digest); pinned {
-		if img, err := s.Lookup(ref.Name()); err == nil {
-			return img, s.remember(ctx, ref, img)
+	if p.ref.Digest != "" {
+		if img, err := p.Lookup(p.ref.String()); err == nil {
+			return img, p.remember(ctx, p.ref, img)
 		}
 	}
+	p.progress = &meter{report: p.Progress}
+	defer p.progress.stop()
 
-	progress := &meter{report: o.Progress}
-	defer progress.stop()
-	conns := newConnections()
+	var notBundled error
+	if p.Bundle != "" {
+		img, err := p.fromBundle(ctx)
+		if !errors.Is(err, ErrNotFound) {
+			return img, err
+		}
+		notBundled = err
+	}
+	conns := p.Route.Transport()
 	defer conns.CloseIdleConnections()
-	wire := &wire{next: conns, plain: plain, patience: s.patience, onPause: progress.pause}
-	repo, err := connect(ctx, ref.Context(), wire, o.Credentials)
+	client := oci.Client{
+		Transport: conns, PlainHTTP: plain, Mirrors: p.Mirrors, Logins: oci.Logins(p.Credentials),
+		Patience: p.patience, OnPause: p.progress.pause,
+	}
+	img, err := p.from(ctx, client.Origin(p.ref))
+	if err != nil && notBundled != nil {
+		err = fmt.Errorf("%s; and from its registry: %w", notBundled.Error(), err)
+	}
+	return img, err
+}
+
+// fromBundle returns ErrNotFound if the bundle lacks the image. Of one that is gone, the store may remember it.
+func (p *pull) fromBundle(ctx context.Context) (Image, error) {
+	bundle, err := oci.OpenBundle(p.Bundle)
+	if errors.Is(err, fs.ErrNotExist) {
+		if img, err := p.Lookup(p.ref.String()); err == nil {
+			return img, nil
+		}
+		return Image{}, fmt.Errorf("the bundle %s was %w", p.Bundle, ErrNotFound)
+	}
 	if err != nil {
 		return Image{}, err
 	}
-	img, blobs, err := repo.resolve(ctx, ref)
+	defer bundle.Close()
+	digest, err := bundle.Find(p.ref)
 	if err != nil {
 		return Image{}, err
 	}
-	dirs, err := s.layerDirs(img)
+	return p.from(ctx, bundle.Origin(digest))
+}
+
+func (p *pull) from(ctx context.Context, origin *oci.Origin) (Image, error) {
+	chain, config, err := origin.Resolve(ctx, runtime.GOARCH)
 	if err != nil {
 		return Image{}, err
 	}
-	if err := s.fetchLayers(ctx, repo, blobs, dirs, progress); err != nil {
+	blobs, diffIDs := chain[len(chain)-1].Layers, config.RootFS.DiffIDs
+	if len(blobs) > maxLayers {
+		return Image{}, fmt.Errorf("it has %d layers, and the limit is %d; build it with fewer", len(blobs), maxLayers)
+	}
+	if len(diffIDs) != len(blobs) {
+		return Image{}, badlyBuilt(fmt.Errorf("its manifest lists %d layers and its configuration %d", len(blobs), len(diffIDs)))
+	}
+	img := Image{Ref: p.ref.String(), Digest: chain[0].Descriptor().Digest.String()}
+	for _, id := range diffIDs {
+		img.Layers = append(img.Layers, id.String())
+	}
+	dirs, err := p.layerDirs(img)
+	if err != nil {
 		return Image{}, err
 	}
-	err = s.publish(ctx, s.joinDir(img), func(work string) error { return layer.Join(ctx, work, dirs) })
+	if err := p.fetchLayers(ctx, origin, blobs, dirs); err != nil {
+		return Image{}, err
+	}
+	err = p.publish(ctx, p.joinDir(img), func(work string) error { return layer.Join(ctx, work, dirs) })
 	if errors.Is(err, layer.ErrInvalid) {
 		return Image{}, badlyBuilt(err)
 	}
 	if err != nil {
 		return Image{}, err
 	}
-	if err := s.remember(ctx, ref.Context().Digest(img.Digest), img); err != nil {
+	if err := p.remember(ctx, p.ref.At(img.Digest), img); err != nil {
 		return Image{}, err
 	}
-	return img, s.remember(ctx, ref, img)
+	return img, p.remember(ctx, p.ref, img)
 }
 
-func (s *Store) fetchLayers(ctx context.Context, repo *repository, blobs []blob, dirs []string, progress *meter) error {
+func (p *pull) fetchLayers(ctx context.Context, origin *oci.Origin, blobs []v1.Descriptor, dirs []string) error {
 	missing := make([]int64, len(blobs))
 	for i, dir := range dirs {
 		if slices.Index(dirs, dir) == i && !published(dir) {
-			missing[i] = blobs[i].Size
-			progress.expect(missing[i])
+			missing[i], p.downloaded = blobs[i].Size, true
+			p.progress.expect(missing[i])
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -92,27 +165,40 @@ func (s *Store) fetchLayers(ctx context.Context, repo *repository, blobs []blob,
 			continue
 		}
 		group.Go(func() error {
-			left := missing[i]
-			count := func(n int64) {
-				n = min(n, left)
-				left -= n
-				progress.add(n)
+			var counted int64
+			count := func(done, _ int64) {
+				done = min(done, missing[i])
+				p.progress.add(done - counted)
+				counted = done
 			}
-			err := s.publish(ctx, dir, func(work string) error { return repo.unpack(ctx, blobs[i], work, count) })
+			err := p.publish(ctx, dir, func(work string) error {
+				return p.fetchLayer(ctx, origin, blobs[i], work, count)
+			})
 			if err != nil {
 				return fmt.Errorf("layer %d of %d (%s): %w", i+1, len(dirs), blobs[i].Digest, err)
 			}
-			count(left) // another pull may have done the work
+			count(missing[i], 0) // another pull may have done the work
 			return nil
 		})
 	}
 	return group.Wait()
 }
 
-// blob is a layer as the registry serves it.
-type blob struct {
-	v1.Descriptor
-	diffID v1.Hash
+// fetchLayer unpacks a layer as it arrives. The work folder is named by its diff ID, whose lock also guards the part.
+func (p *pull) fetchLayer(ctx context.Context, origin *oci.Origin, blob v1.Descriptor, work string, count func(done, total int64)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	diffID, transfer := filepath.Base(work), oci.Transfer{Progress: count}
+	if p.resumable {
+		transfer.Part = p.path(partsDir, diffID)
+	}
+	return origin.Blob(ctx, blob, transfer, func(download io.Reader) error {
+		// A download that starts again leaves files of its first try.
+		if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
+			return err
+		}
+		return unpack(ctx, cancel, download, work, diffID)
+	})
 }
 
 // releaseMemory returns a pull's buffers at once, since an idle agent collects garbage only rarely. Pooled buffers

@@ -21,6 +21,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/image/oci"
 )
 
 func noise(size int) string {
@@ -147,8 +149,8 @@ func TestBadLayerIsNotPublished(t *testing.T) {
 		kind         error
 		words        string
 	}{
-		"changed plain":  {raw, flipped(raw), ErrCorrupt, "what the registry sent has digest"},
-		"changed gzip":   {zipped, flipped(zipped), ErrCorrupt, "what the registry sent has digest"},
+		"changed plain":  {raw, flipped(raw), ErrCorrupt, "its sha256 is"},
+		"changed gzip":   {zipped, flipped(zipped), ErrCorrupt, "its sha256 is"},
 		"short":          {zipped, zipped[:999], ErrCorrupt, "only 999 of"},
 		"long":           {raw, append(bytes.Clone(raw), 0), ErrCorrupt, "more than"},
 		"wrong diff ID":  {flipped(raw), flipped(raw), ErrCorrupt, "its unpacked content has digest"},
@@ -162,7 +164,7 @@ func TestBadLayerIsNotPublished(t *testing.T) {
 			reg.serve(c.listed, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(c.sent) })
 			_, err := s.Pull(t.Context(), ref, PullOptions{})
 			wantError(t, err, c.kind, ref, hashOf(c.listed).String(), c.words)
-			wantEmpty(t, s, layersDir, joinsDir, refsDir, workDir)
+			wantEmpty(t, s, layersDir, joinsDir, refsDir, workDir, partsDir)
 		})
 	}
 }
@@ -171,7 +173,7 @@ func TestBadImageIsRefused(t *testing.T) {
 	reg, s := newRegistry(t), newStore(t)
 	uneven, huge := imageOf(t, members{}), imageOf(t, members{})
 	uneven.config.RootFS.DiffIDs = nil
-	huge.config.Author = strings.Repeat("x", maxDocument)
+	huge.config.Author = strings.Repeat("x", oci.MaxDocument)
 	for words, img := range map[string]testImage{
 		"no layers":        imageOf(t),
 		"the limit is 128": imageOf(t, make([]members, maxLayers+1)...),
@@ -189,7 +191,7 @@ func TestBadImageIsRefused(t *testing.T) {
 	manifest, _ := uneven.parts(t)
 	reg.serve(manifest, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") })
 	_, err = s.Pull(t.Context(), reg.host+"/node@"+hashOf(manifest).String(), PullOptions{})
-	wantError(t, err, ErrCorrupt, "instead of")
+	wantError(t, err, ErrCorrupt, "its sha256 is")
 }
 
 func TestOffline(t *testing.T) {
@@ -235,7 +237,7 @@ func TestFullDisk(t *testing.T) {
 			ref := newRegistry(t).push(t, "v1", imageOf(t, members{file("f", body)}, members{hardlink("g", "f")}))
 			_, err := s.Pull(t.Context(), ref, PullOptions{})
 			wantError(t, err, syscall.ENOSPC, ref, "free some space")
-			wantEmpty(t, s, joinsDir, refsDir, workDir)
+			wantEmpty(t, s, joinsDir, refsDir, workDir, partsDir)
 
 			must(t, unix.Mount("", disk, "", unix.MS_REMOUNT, "size=8m"))
 			img, err := s.Pull(t.Context(), ref, PullOptions{})

@@ -13,11 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/image/layer"
+	"github.com/berth-project/berth/internal/image/oci"
 )
 
 const storeFormat = 1
@@ -28,12 +28,13 @@ const (
 	joinsDir  = "joins"  // the top folder of a list of layers
 	refsDir   = "refs"   // what a reference last resolved to
 	workDir   = "work"   // what is not published yet
+	partsDir  = "parts"  // what has arrived of the layers that are not unpacked yet, by diff ID
 )
 
 // Store is a folder of unpacked layers. Any number of goroutines and processes may use it at once.
 type Store struct {
 	dir      string
-	patience time.Duration // how long a registry may stall
+	patience time.Duration // how long a registry may stall; zero for the default
 }
 
 // Open opens the store in dir, making it if need be.
@@ -45,7 +46,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{dir: dir, patience: 30 * time.Second}
+	s := &Store{dir: dir}
 	if err := s.prepare(); err != nil {
 		return nil, fmt.Errorf("open the image store: %w", s.explainDisk(err))
 	}
@@ -85,7 +86,7 @@ func (s *Store) prepare() error {
 			return err
 		}
 	}
-	for _, sub := range []string{layersDir, joinsDir, refsDir, workDir} {
+	for _, sub := range []string{layersDir, joinsDir, refsDir, workDir, partsDir} {
 		if err := durable.MkdirAll(s.path(sub), 0o700); err != nil {
 			return err
 		}
@@ -112,7 +113,7 @@ func (s *Store) Dirs(img Image) ([]string, error) {
 // Lookup returns, without asking a registry, the image that ref named when it was last pulled. The error matches
 // ErrNotFound if it was never pulled or is no longer whole.
 func (s *Store) Lookup(ref string) (Image, error) {
-	parsed, err := parseReference(ref)
+	parsed, err := oci.ParseReference(ref)
 	if err != nil {
 		return Image{}, err
 	}
@@ -130,7 +131,7 @@ func (s *Store) Lookup(ref string) (Image, error) {
 }
 
 // remember records img under ref. It writes nothing if nothing changed, so that a full disk does not matter then.
-func (s *Store) remember(ctx context.Context, ref name.Reference, img Image) error {
+func (s *Store) remember(ctx context.Context, ref oci.Reference, img Image) error {
 	path := s.refPath(ref)
 	return s.withWorkDir(ctx, filepath.Base(path), func(work string) error {
 		old, err := record(path).Load()
@@ -153,7 +154,12 @@ func (s *Store) path(elem ...string) string {
 	return filepath.Join(s.dir, filepath.Join(elem...))
 }
 
-func (s *Store) refPath(ref name.Reference) string { return s.path(refsDir, sum(ref.Name())) }
+func (s *Store) refPath(ref oci.Reference) string {
+	if ref.Digest != "" {
+		ref.Tag = ""
+	}
+	return s.path(refsDir, sum(ref.String()))
+}
 
 func (s *Store) joinDir(img Image) string {
 	return s.path(joinsDir, sum("join "+strings.Join(img.Layers, " ")))

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-project/berth/internal/cli/output"
-	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 )
 
@@ -30,7 +29,8 @@ func imagePullCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "pull REF",
 		Short:   "Fetch, verify and unpack an image into this host's store",
-		Example: "  berth image pull registry.example.com/berth/node:v1.34.3",
+		Example: "  berth image pull registry.example.com/berth/node:v1.34.3\n" +
+			"  berth image pull registry.example.com/berth/node:v1.34.3 --bundle /media/usb/berth.tar",
 		Args:    cobra.ExactArgs(1),
 	}
 	source, format := addImageFlags(cmd), output.Flag(cmd)
@@ -113,32 +113,6 @@ func checkImageMountPoint(dir string) error {
 		return fmt.Errorf("something is already mounted at %s; unmount it, or name an empty folder", dir)
 	}
 	return fmt.Errorf("%s is not empty, and a mount would hide its files; name an empty folder", dir)
-}
-
-// imageSource holds the flags that both image commands take.
-type imageSource struct {
-	stateDir  string
-	plainHTTP []string
-}
-
-func addImageFlags(cmd *cobra.Command) *imageSource {
-	s := new(imageSource)
-	cmd.Flags().StringVar(&s.stateDir, "state-dir", string(hostpath.DefaultState), "the `folder` that holds Berth's state")
-	cmd.Flags().StringSliceVar(&s.plainHTTP, "plain-http", nil, "a registry, as `HOST` or HOST:PORT, that needs no TLS (repeatable)")
-	return s
-}
-
-func (s *imageSource) open() (*image.Store, error) {
-	if s.stateDir == "" {
-		return nil, errors.New("--state-dir is empty; name a folder, or leave the flag out")
-	}
-	return image.Open(hostpath.State(s.stateDir).Store())
-}
-
-func (s *imageSource) pull(cmd *cobra.Command, store *image.Store, ref string) (image.Image, error) {
-	progress := imageProgress{w: cmd.ErrOrStderr(), terminal: isTerminal(cmd.ErrOrStderr())}
-	defer progress.clear()
-	return store.Pull(cmd.Context(), ref, image.PullOptions{PlainHTTP: s.plainHTTP, Progress: progress.show})
 }
 
 // imageProgress redraws one line on a terminal. Elsewhere it prints a line every few seconds.
