@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/bootstrap"
-	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/systemd"
@@ -139,7 +138,7 @@ func (r *runner) undoHost(ctx context.Context) error {
 // reportResult ends only once the cluster has the result, or can never be given it.
 func (r *runner) reportResult(ctx context.Context) error {
 	e := r.journal.Current
-	if err := durable.Remove(r.state.Candidate()); err != nil {
+	if err := dropCandidate(r.state); err != nil {
 		return err
 	}
 	if err := r.deliver(ctx); err != nil && !r.disowned(err) {
