@@ -166,6 +166,9 @@ func FinishReset(ctx context.Context, state hostpath.State) (r ResetResult, err 
 	if other := AgentState(); other != "" && filepath.Clean(string(other)) != filepath.Clean(string(state)) {
 		return r, fmt.Errorf("this host's agent keeps its state in %s, not in %s", other, state)
 	}
+	if err := CancelFirstBoot(ctx); err != nil {
+		return r, err
+	}
 	if !OwnsState(state) {
 		return r, forgetAgent(ctx, &r)
 	}
