@@ -32,6 +32,7 @@ require (
 	github.com/cpuguy83/go-md2man/v2 v2.0.7 // indirect
 	github.com/russross/blackfriday/v2 v2.1.0 // indirect
 	golang.org/x/crypto v0.56.0 // indirect
+	k8s.io/component-helpers v0.37.2 // indirect
 )
 
 require (
