@@ -50,11 +50,21 @@ func command() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig `file` (default: as kubectl, then the pod's own account)")
-	flags.StringVar(&listen.Enrolment, "listen", ":8443", "`address` on which hosts enrol, over TLS")
-	flags.StringVar(&listen.Health, "health-listen", ":8081", "`address` of /healthz and /readyz")
+	flags.StringVar(&listen.Enrolment.Address, "listen", ":8443", "`address` on which hosts enrol, over TLS")
+	flags.BoolVar(&listen.Enrolment.Shared, "share-port", false, "let other replicas on this machine listen on that address too")
+	flags.StringVar(&listen.Health, "health-listen", ":8081", "`address` of /healthz and /readyz, or the absolute path of a Unix socket")
 	flags.StringVar(&listen.Metrics, "metrics-listen", "", "`address` of /metrics (default: none)")
 	flags.StringVar(&agents.Dir, "agent-dir", "", "`folder` with the agent that hosts install, as berth-linux-ARCH.tar.gz or berth (default: this program's)")
 	flags.StringVar(&agents.Version, "agent-version", version.Version, "`version` of the agent in that folder")
+	cmd.CompletionOptions.DisableDefaultCmd = true
+	cmd.AddCommand(&cobra.Command{
+		Use:   "probe SOCKET PATH",
+		Short: "Ask the replica whose --health-listen is this socket for /healthz or /readyz",
+		Args:  cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return controller.Probe(cmd.Context(), args[0], args[1])
+		},
+	})
 	return cmd
 }
 

@@ -1,5 +1,10 @@
 package clusterconfig
 
+import (
+	"net/url"
+	"strconv"
+)
+
 const (
 	// NodeLabel is on each of Berth's Nodes from the moment that it registers.
 	NodeLabel = "berth.unbounded-cloud.io/node"
@@ -23,7 +28,8 @@ const (
 // Controller says how the controller runs.
 type Controller struct {
 	// TLSSecret names a kubernetes.io/tls Secret in Namespace, with the user's own certificate for the endpoint.
-	TLSSecret string `json:"tlsSecret,omitempty"`
+	TLSSecret    string       `json:"tlsSecret,omitempty"`
+	SSHInstaller SSHInstaller `json:"sshInstaller,omitzero"`
 
 	// Image is that of the controller's Deployment. Without one, the controller runs beside the cluster, and the
 	// fields below have no effect.
@@ -36,4 +42,25 @@ type Controller struct {
 	ServiceAnnotations map[string]string `json:"serviceAnnotations,omitempty"`
 	NodeSelector       map[string]string `json:"nodeSelector,omitempty"`
 	OnBerthNodes       bool              `json:"onBerthNodes,omitempty"`
+}
+
+// SSHInstaller says whether, and how, `ssh-install --watch` runs in the cluster.
+type SSHInstaller struct {
+	Enabled bool `json:"enabled,omitempty"`
+	// KeyNamespaces are those whose Secrets it may read.
+	KeyNamespaces []string `json:"keyNamespaces,omitempty"`
+	Args          []string `json:"args,omitempty"`
+}
+
+// ExposedPort is the port on which the cluster takes connections for the controller.
+func (c Config) ExposedPort() uint16 {
+	if c.Controller.Port != 0 {
+		return c.Controller.Port
+	}
+	if u, err := url.Parse(c.Endpoint); err == nil {
+		if port, err := strconv.ParseUint(u.Port(), 10, 16); err == nil {
+			return uint16(port)
+		}
+	}
+	return 443
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/config"
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -22,6 +21,7 @@ import (
 	"github.com/berth-project/berth/internal/controller/account"
 	"github.com/berth-project/berth/internal/controller/announce"
 	"github.com/berth-project/berth/internal/controller/authority"
+	"github.com/berth-project/berth/internal/controller/budget"
 	"github.com/berth-project/berth/internal/controller/certificates"
 	"github.com/berth-project/berth/internal/controller/deadlines"
 	"github.com/berth-project/berth/internal/controller/departure"
@@ -36,7 +36,10 @@ import (
 )
 
 // Listen holds the addresses to serve on. An empty Metrics serves none.
-type Listen struct{ Enrolment, Health, Metrics string }
+type Listen struct {
+	Enrolment       enrolment.Port
+	Health, Metrics string
+}
 
 // Run runs one replica until ctx ends. Every replica enrols hosts and serves the agents; the leader does the rest.
 func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolment.Agents) error {
@@ -53,10 +56,15 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 	if err != nil {
 		return err
 	}
+	ready, err := enrolment.Add(mgr, listen.Enrolment, agents, keeper.Current)
+	if err != nil {
+		return err
+	}
 	if err := errors.Join(
-		enrolment.Add(mgr, listen.Enrolment, agents, keeper.Current),
+		addHealth(mgr, listen.Health, ready),
 		account.Add(mgr),
 		announce.Add(mgr),
+		budget.Add(mgr),
 		certificates.Add(mgr),
 		deadlines.Add(mgr),
 		departure.Add(mgr),
@@ -66,7 +74,6 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		nodelabels.Add(mgr),
 		phase.Add(mgr),
 		tokensweep.Add(mgr),
-		mgr.AddHealthzCheck("ping", healthz.Ping),
 	); err != nil {
 		return err
 	}
@@ -84,7 +91,6 @@ func newManager(cluster *rest.Config, listen Listen) (ctrl.Manager, error) {
 		Scheme:                        kinds,
 		Cache:                         cacheOptions(),
 		Controller:                    config.Controller{MaxConcurrentReconciles: 4, ReconciliationTimeout: time.Minute},
-		HealthProbeBindAddress:        listen.Health,
 		Metrics:                       metrics.Options{BindAddress: cmp.Or(listen.Metrics, "0")},
 		LeaderElection:                true,
 		LeaderElectionID:              clusterconfig.ControllerAccount,

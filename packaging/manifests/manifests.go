@@ -15,8 +15,12 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/version"
 	"github.com/berth-project/berth/packaging/crds"
 )
+
+// VersionAnnotation, on the ConfigMap, holds the version of Berth that the objects are from.
+const VersionAnnotation = "berth.unbounded-cloud.io/version"
 
 //go:embed *.yaml
 var files embed.FS
@@ -32,7 +36,11 @@ func Objects(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	access, err := read(files, "namespaces.yaml", "controller.yaml")
+	namespaces, err := render(c, "namespaces.yaml")
+	if err != nil {
+		return nil, err
+	}
+	access, err := read(files, "controller.yaml")
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +56,8 @@ func Objects(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(slices.Concat(kinds, access, policies, agents), settings), nil
+	chosen, err := optional(c)
+	return slices.Concat(kinds, namespaces, access, policies, agents, []*unstructured.Unstructured{settings}, chosen), err
 }
 
 func configMap(c clusterconfig.Config) (*unstructured.Unstructured, error) {
@@ -59,6 +68,7 @@ func configMap(c clusterconfig.Config) (*unstructured.Unstructured, error) {
 	o := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "ConfigMap"}}
 	o.SetNamespace(clusterconfig.Namespace)
 	o.SetName(clusterconfig.ConfigMap)
+	o.SetAnnotations(map[string]string{VersionAnnotation: version.Version})
 	return o, unstructured.SetNestedField(o.Object, string(text), "data", clusterconfig.ConfigKey)
 }
 
@@ -69,17 +79,25 @@ func read(from fs.FS, names ...string) ([]*unstructured.Unstructured, error) {
 		if err != nil {
 			return nil, err
 		}
-		for decoder := utilyaml.NewYAMLToJSONDecoder(bytes.NewReader(text)); ; {
-			var o *unstructured.Unstructured
-			if err := decoder.Decode(&o); errors.Is(err, io.EOF) {
-				break
-			} else if err != nil {
-				return nil, fmt.Errorf("%s: %w", name, err)
-			}
-			if o != nil {
-				objects = append(objects, o)
-			}
+		decoded, err := decode(name, text)
+		if err != nil {
+			return nil, err
 		}
+		objects = append(objects, decoded...)
 	}
 	return objects, nil
+}
+
+func decode(name string, text []byte) (objects []*unstructured.Unstructured, err error) {
+	for decoder := utilyaml.NewYAMLToJSONDecoder(bytes.NewReader(text)); ; {
+		var o *unstructured.Unstructured
+		if err := decoder.Decode(&o); errors.Is(err, io.EOF) {
+			return objects, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		if o != nil {
+			objects = append(objects, o)
+		}
+	}
 }

@@ -84,7 +84,7 @@ func installKeepsSettings(t *testing.T, c *lab.ControlPlane) {
 	want := clusterconfig.Config{
 		Endpoint: "https://berth.test:8443", APIServer: "https://k8s.test:6443", NodeImage: "registry.test/node:v2",
 		SandboxImage: "registry.test/pause", PlainHTTPRegistries: []string{"a.test:5000", "b.test"},
-		ClusterDNS: []string{"10.9.0.10"}, ClusterDomain: "corp.test",
+		ClusterDNS: []string{"10.9.0.10"}, ClusterDomain: "corp.test", ClusterRanges: []string{"10.96.0.0/16"},
 	}
 	if diff := cmp.Diff(want, storedSettings(t, c)) + cmp.Diff(want, report.Settings); diff != "" {
 		t.Errorf("stored or reported settings (-want +got):\n%s", diff)

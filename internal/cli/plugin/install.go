@@ -3,20 +3,15 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
@@ -35,24 +30,38 @@ type installer struct {
 	kube       *genericclioptions.ConfigFlags
 	kubeconfig string
 	timeout    time.Duration
+
+	noWait, allowDowngrade, skipSigningCheck bool
 }
 
 type installReport struct {
-	Settings             clusterconfig.Config `json:"settings"`
-	Applied              []string             `json:"applied"`
-	ControllerKubeconfig string               `json:"controllerKubeconfig,omitempty"`
+	Settings clusterconfig.Config `json:"settings"`
+	Applied  []string             `json:"applied"`
+	// Deleted lists the objects that only earlier settings needed.
+	Deleted              []string `json:"deleted,omitempty"`
+	ControllerKubeconfig string   `json:"controllerKubeconfig,omitempty"`
 }
 
 func installCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	in := installer{kube: kube}
 	cmd := &cobra.Command{
 		Use:   "install",
-		Short: "Install Berth in the cluster, or change its settings",
-		Long: `Install Berth's kinds, namespaces, permissions, admission policy and settings. It needs a cluster administrator
-and Kubernetes ` + oldestKubernetes + ` or later, and finds the cluster's DNS address and domain by itself.
+		Short: "Install or upgrade Berth in the cluster, or change its settings",
+		Long: `Install Berth's kinds, namespaces, permissions, admission policy and settings, and with --controller-image the
+controller itself. It needs a cluster administrator, and Kubernetes ` + oldestKubernetes + ` or later that signs kubelets' certificates,
+which it tries out first. It finds the cluster's DNS address, domain and address ranges by itself.
 
-It is safe to repeat. A setting that you leave out keeps its stored value, and an empty value clears it.`,
-		Example: `  # Install, and write credentials for a controller that runs beside the cluster
+It is safe to repeat, and a newer plugin upgrades in place. A setting that you leave out keeps its stored value, and an
+empty value clears it.`,
+		Example: `  # Run the controller in the cluster, behind a node port
+  kubectl berth install --endpoint https://k8s.example.com:30443 --api-server https://k8s.example.com:6443 \
+    --node-image registry.example.com/berth/node:v1.34.3 --controller-image registry.example.com/berth/controller
+
+  # The same behind a load balancer, whose address becomes the endpoint
+  kubectl berth install --expose load-balancer --api-server https://k8s.example.com:6443 \
+    --node-image registry.example.com/berth/node:v1.34.3 --controller-image registry.example.com/berth/controller
+
+  # Write credentials for a controller that runs beside the cluster
   kubectl berth install --endpoint https://berth.example.com:8443 --api-server https://k8s.example.com:6443 \
     --node-image registry.example.com/berth/node:v1.34.3 --controller-kubeconfig controller.kubeconfig
 
@@ -60,10 +69,14 @@ It is safe to repeat. A setting that you leave out keeps its stored value, and a
   kubectl berth install --node-image registry.example.com/berth/node:v1.34.4 --pull-secret=""`,
 		Args: cobra.NoArgs,
 	}
-	addSettings(cmd.Flags())
-	cmd.Flags().StringVar(&in.kubeconfig, "controller-kubeconfig", "",
+	flags := cmd.Flags()
+	addSettings(flags)
+	flags.StringVar(&in.kubeconfig, "controller-kubeconfig", "",
 		"write a kubeconfig for the controller's own ServiceAccount to `FILE`; its token does not expire")
-	cmd.Flags().DurationVar(&in.timeout, "timeout", defaultTimeout, "limit on each wait for the cluster")
+	flags.BoolVar(&in.allowDowngrade, "allow-downgrade", false, "install although the cluster has a newer version of Berth")
+	flags.BoolVar(&in.skipSigningCheck, "skip-signing-check", false, "do not try out whether the cluster signs kubelets' certificates")
+	flags.BoolVar(&in.noWait, "no-wait", false, "do not wait until the pods are ready")
+	flags.DurationVar(&in.timeout, "timeout", 5*time.Minute, "limit on each wait for the cluster")
 	format := output.Flag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report, err := in.run(cmd)
@@ -75,153 +88,161 @@ It is safe to repeat. A setting that you leave out keeps its stored value, and a
 	return cmd
 }
 
-func (in installer) run(cmd *cobra.Command) (installReport, error) {
+func (in installer) run(cmd *cobra.Command) (report installReport, err error) {
 	var ms mistakes
 	given := readSettings(cmd.Flags(), &ms)
 	ms.check("controller-kubeconfig", checkKubeconfigPath(in.kubeconfig))
 	ms.check("timeout", checkPositive(in.timeout))
 	if len(ms) > 0 {
 		// The cluster has not been asked what it stores, but this could spare another round.
-		given.over(clusterconfig.Config{}, &ms, requiredAtFirst)
-		return installReport{}, ms.err()
+		given.merge(clusterconfig.Config{}, &ms, requiredAtFirst)
+		return report, ms.err()
 	}
 	c, err := connect(in.kube)
 	if err != nil {
-		return installReport{}, err
-	}
-	if v, err := utilversion.ParseGeneric(c.version); err != nil || v.LessThan(utilversion.MustParseGeneric(oldestKubernetes)) {
-		return installReport{}, fmt.Errorf("the cluster at %s runs Kubernetes %s, and Berth needs %s or later; upgrade it first",
-			c.config.Host, c.version, oldestKubernetes)
-	}
-
-	report := installReport{ControllerKubeconfig: in.kubeconfig}
-	if report.Settings, err = c.settle(cmd, given); err != nil {
 		return report, err
 	}
-	if report.Applied, err = in.apply(cmd.Context(), c, report.Settings); err != nil {
+	if v, err := utilversion.ParseGeneric(c.version); err != nil || v.LessThan(utilversion.MustParseGeneric(oldestKubernetes)) {
+		return report, fmt.Errorf("the cluster at %s runs Kubernetes %s, and Berth needs %s or later; upgrade it first",
+			c.config.Host, c.version, oldestKubernetes)
+	}
+	before, err := c.installation(cmd.Context())
+	if err != nil {
+		return report, err
+	}
+	report.ControllerKubeconfig = in.kubeconfig
+	if report.Settings, err = in.settle(cmd, c, given, before); err != nil {
+		return report, err
+	}
+	if !in.skipSigningCheck {
+		if err := c.checkSigning(cmd.Context(), min(in.timeout, signingTimeout)); err != nil {
+			return report, fmt.Errorf("nothing was done, because %w", err)
+		}
+	}
+	if err := in.apply(cmd, c, &report); err != nil {
 		return report, fmt.Errorf("%w\nOnce the cause is gone, run the same command again", err)
 	}
-	c.warnOfMissingPullSecret(cmd, report.Settings.PullSecret)
 	return report, nil
 }
 
-// settle works out the settings: those given, over those stored, over those found.
-func (c *cluster) settle(cmd *cobra.Command, given givenSettings) (clusterconfig.Config, error) {
-	var stored clusterconfig.Config
-	data, err := c.configMap(cmd.Context(), clusterconfig.Namespace, clusterconfig.ConfigMap)
-	if err != nil {
-		return stored, err
+// installation is what an earlier install left. It is empty in a cluster without Berth.
+type installation struct {
+	settings clusterconfig.Config
+	version  string
+}
+
+func (c *cluster) installation(ctx context.Context) (found installation, err error) {
+	cm, err := c.core.ConfigMaps(clusterconfig.Namespace).Get(ctx, clusterconfig.ConfigMap, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return found, nil
+	} else if err != nil {
+		return found, fmt.Errorf("read ConfigMap %s/%s: %w", clusterconfig.Namespace, clusterconfig.ConfigMap, err)
 	}
-	if data != nil {
-		if stored, err = clusterconfig.Parse(data); err != nil {
-			// Going on would quietly drop whatever else the ConfigMap holds.
-			return stored, fmt.Errorf("%w\nCorrect that ConfigMap, or delete it and give every setting again", err)
-		}
+	if found.settings, err = clusterconfig.Parse(cm.Data); err != nil {
+		// Going on would quietly drop whatever else the ConfigMap holds.
+		return found, fmt.Errorf("%w\nCorrect that ConfigMap, or delete it and give every setting again", err)
 	}
+	found.version = cm.Annotations[manifests.VersionAnnotation]
+	return found, nil
+}
+
+// settle works out the settings: those given, over those stored, over those found. It changes nothing.
+func (in installer) settle(cmd *cobra.Command, c *cluster, given givenSettings, before installation) (clusterconfig.Config, error) {
 	var ms mistakes
-	config := given.over(stored, &ms, requiredAtFirst)
+	config := given.over(before.settings, &ms, requiredAtFirst)
+	if given[imageFlag] == nil {
+		config.Controller.Image = before.upgradedImage()
+	}
+	if len(ms) == 0 {
+		c.checkReferences(cmd, given, config, &ms)
+	}
 	if err := ms.err(); err != nil {
 		return config, err
 	}
-	err = c.discoverDNS(cmd, &config)
+	if err := before.checkUpgrade(config); err != nil && !in.allowDowngrade {
+		return config, err
+	}
+	if image := config.Controller.Image; isOtherVersion(image) {
+		say(cmd, "The controller's image %s is of another version than this plugin. To change that, give --%s.", image, imageFlag)
+	}
+	if old := before.settings.Endpoint; old != "" && old != config.Endpoint {
+		say(cmd, "The endpoint changes. Hosts that are off, and user data that you have made, need %s to lead to the controller still.", old)
+	}
+	if err := c.discoverDNS(cmd, &config); err != nil {
+		return config, err
+	}
+	err := c.discoverRanges(cmd, &config)
 	return config, err
 }
 
-func (in installer) apply(ctx context.Context, c *cluster, config clusterconfig.Config) (applied []string, err error) {
-	objects, err := manifests.Objects(config)
+func (in installer) apply(cmd *cobra.Command, c *cluster, report *installReport) error {
+	ctx := cmd.Context()
+	if err := in.expose(cmd, c, &report.Settings); err != nil {
+		return err
+	}
+	objects, err := manifests.Objects(report.Settings)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for _, o := range objects {
 		if err := c.apply(ctx, o); err != nil {
-			return nil, err
+			return err
 		}
-		applied = append(applied, describe(o))
+		report.Applied = append(report.Applied, describe(o))
+	}
+	if report.Deleted, err = c.prune(ctx, report.Applied); err != nil {
+		return err
+	}
+	c.warnOfMissingPullSecrets(cmd, report.Settings)
+	if in.kubeconfig != "" {
+		if err := c.writeControllerKubeconfig(ctx, in.kubeconfig, in.timeout); err != nil {
+			return err
+		}
 	}
 	for _, o := range objects {
 		if o.GetKind() == kindCRD {
-			if err := await(ctx, in.timeout, func() error { return c.established(ctx, o) }); err != nil {
-				return nil, err
-			}
+			err = await(ctx, in.timeout, func() error { return c.established(ctx, o) })
+		} else if o.GetKind() == "Deployment" && !in.noWait {
+			err = c.awaitRollout(cmd, o, report.Settings.Controller, in.timeout)
 		}
-	}
-	if in.kubeconfig != "" {
-		err = c.writeControllerKubeconfig(ctx, in.kubeconfig, in.timeout)
-	}
-	return applied, err
-}
-
-// apply takes over fields that others have edited, as an upgrade must.
-func (c *cluster) apply(ctx context.Context, o *unstructured.Unstructured) error {
-	if o.GroupVersionKind().Group == admissionv1.GroupName {
-		if err := c.replaceSpec(ctx, o); err != nil && !apierrors.IsNotFound(err) {
-			return fmt.Errorf("restore %s: %w", describe(o), err)
+		if err != nil {
+			return err
 		}
-	}
-	live, err := c.resource(o).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true})
-	if err != nil {
-		return fmt.Errorf("apply %s: %w", describe(o), err)
-	}
-	if live.GetDeletionTimestamp() != nil {
-		return fmt.Errorf("%s is still being deleted; `kubectl berth uninstall` waits for that", describe(o))
 	}
 	return nil
 }
 
-// replaceSpec undoes additions to an admission policy or binding, any of which could disarm it. An apply would keep
-// them, and would merge validationActions [Warn] into [Warn, Deny], which is invalid.
-func (c *cluster) replaceSpec(ctx context.Context, o *unstructured.Unstructured) error {
-	spec, err := json.Marshal(o.Object["spec"])
-	if err != nil {
-		return err
-	}
-	patch := fmt.Appendf(nil, `[{"op": "replace", "path": "/spec", "value": %s}]`, spec)
-	_, err = c.resource(o).Patch(ctx, o.GetName(), types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
-	return err
-}
-
-func (c *cluster) established(ctx context.Context, o *unstructured.Unstructured) error {
-	live, err := c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	var crd apiextensionsv1.CustomResourceDefinition
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &crd); err != nil {
-		return err
-	}
-	cause := ""
-	for _, cond := range crd.Status.Conditions {
-		if cond.Type == apiextensionsv1.Established && cond.Status == apiextensionsv1.ConditionTrue {
-			return nil
+// warnOfMissingPullSecrets does not fail, since the Secrets' namespace exists only after the first install.
+func (c *cluster) warnOfMissingPullSecrets(cmd *cobra.Command, config clusterconfig.Config) {
+	for _, name := range []string{config.PullSecret, config.Controller.PullSecret} {
+		if name == "" {
+			continue
 		}
-		if cond.Status == apiextensionsv1.ConditionFalse {
-			cause += ": " + cond.Message
+		if _, err := c.core.Secrets(clusterconfig.Namespace).Get(cmd.Context(), name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			say(cmd, "The pull Secret does not exist yet. Before an image can be pulled, run:\n"+
+				"  kubectl -n %s create secret docker-registry %s --from-file=%s=FILE", clusterconfig.Namespace, name, corev1.DockerConfigJsonKey)
 		}
-	}
-	return fmt.Errorf("%s is not served yet%s", describe(o), cause)
-}
-
-// warnOfMissingPullSecret does not fail, since the Secret's namespace exists only after the first install.
-func (c *cluster) warnOfMissingPullSecret(cmd *cobra.Command, name string) {
-	if name == "" {
-		return
-	}
-	if _, err := c.core.Secrets(clusterconfig.Namespace).Get(cmd.Context(), name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-		say(cmd, "The pull Secret does not exist yet. Before a host joins, run:\n"+
-			"  kubectl -n %s create secret docker-registry %s --from-file=.dockerconfigjson=FILE", clusterconfig.Namespace, name)
 	}
 }
 
 func printInstalled(w io.Writer, r installReport) {
-	fmt.Fprintf(w, "Berth is installed (%d objects).\n\n", len(r.Applied))
-	kubeconfig, port := r.ControllerKubeconfig, "443"
-	if kubeconfig == "" {
-		kubeconfig = "controller.kubeconfig"
-		fmt.Fprintf(w, "If the controller has no credentials yet, write them:\n"+
-			"  kubectl berth install --controller-kubeconfig %s\n", kubeconfig)
+	for _, name := range r.Deleted {
+		fmt.Fprintf(w, "Deleted %s, which these settings do not need.\n", name)
 	}
-	if u, err := url.Parse(r.Settings.Endpoint); err == nil {
-		port = cmp.Or(u.Port(), port)
+	fmt.Fprintf(w, "Berth is installed (%d objects).\n\n", len(r.Applied))
+	port := strconv.Itoa(int(r.Settings.ExposedPort()))
+	if controller := r.Settings.Controller; controller.Image != "" {
+		fmt.Fprintf(w, "Hosts reach the controller as %s, which must lead to port %s of %s.\n", r.Settings.Endpoint, port, map[clusterconfig.Exposure]string{
+			clusterconfig.NodePort: "any node", clusterconfig.LoadBalancer: "its load balancer", clusterconfig.HostNetwork: "a node that runs it",
+		}[controller.Expose])
+		fmt.Fprint(w, "Get the command that joins a host:\n  kubectl berth token create\n")
+		return
+	}
+	kubeconfig := cmp.Or(r.ControllerKubeconfig, "controller.kubeconfig")
+	if r.ControllerKubeconfig == "" {
+		fmt.Fprintf(w, "To run the controller in the cluster, install again with --%s.\n"+
+			"To run it beside the cluster, write its credentials if it has none yet:\n"+
+			"  kubectl berth install --controller-kubeconfig %s\n", imageFlag, kubeconfig)
 	}
 	fmt.Fprintf(w, "Unless it is running, start the controller where hosts reach it as %s:\n  %s\n",
 		r.Settings.Endpoint, shellLine("berth-controller", "--kubeconfig", kubeconfig, "--listen", ":"+port))

@@ -20,7 +20,8 @@ func manifestsCommand() *cobra.Command {
 		Short: "Print what install applies, for review or GitOps",
 		Long: `Print the objects that install applies. The same flags always give the same output, and it holds no secret.
 
-No cluster is asked, so give --cluster-dns yourself, and --cluster-domain unless it is ` + defaultDomain + `.`,
+No cluster is asked, so give --cluster-dns yourself, --cluster-domain unless it is ` + defaultDomain + `, and
+--cluster-range if hosts use a proxy.`,
 		Example: `  kubectl berth manifests --endpoint https://berth.example.com:8443 --api-server https://k8s.example.com:6443 \
     --node-image registry.example.com/berth/node:v1.34.3 --cluster-dns 10.96.0.10 > berth.yaml`,
 		Args: cobra.NoArgs,
@@ -30,6 +31,9 @@ No cluster is asked, so give --cluster-dns yourself, and --cluster-domain unless
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var ms mistakes
 		config := readSettings(cmd.Flags(), &ms).over(clusterconfig.Config{}, &ms, "is required")
+		if config.Endpoint == "" && !ms.has(endpointFlag) && balanced(config) {
+			ms.check(endpointFlag, errors.New("is required, since only install can wait for a load balancer's address"))
+		}
 		if *format != "yaml" && *format != "json" {
 			ms.check("output", errors.New("use yaml or json"))
 		}

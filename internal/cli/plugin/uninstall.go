@@ -34,7 +34,7 @@ func uninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Remove Berth from the cluster",
-		Long: `Remove all that install applied, and with it the controller's CA and the join tokens. Nodes are left alone.
+		Long: `Remove all that install applied, and with it the controller's pods, its CA and the join tokens. Nodes are left alone.
 
 It refuses while any Machine exists. It also refuses, unless forced, if objects of Berth's other kinds would be
 lost, or Secrets, ConfigMaps, pods or volume claims of your own in Berth's two namespaces. It is safe to repeat.`,
@@ -53,11 +53,16 @@ lost, or Secrets, ConfigMaps, pods or volume claims of your own in Berth's two n
 		if err != nil {
 			return err
 		}
-		// The objects' names do not depend on the settings, so this works after the ConfigMap has gone.
+		// Nothing here reads the settings, so this works after the ConfigMap has gone.
 		objects, err := manifests.Objects(clusterconfig.Config{})
 		if err != nil {
 			return err
 		}
+		optional, err := c.optionalObjects(cmd.Context())
+		if err != nil {
+			return err
+		}
+		objects = append(objects, optional...)
 		if err := c.checkNothingIsLost(cmd.Context(), objects, *force); err != nil {
 			return err
 		}
@@ -70,7 +75,7 @@ lost, or Secrets, ConfigMaps, pods or volume claims of your own in Berth's two n
 				fmt.Fprintln(w, "Berth is not installed in this cluster.")
 				return
 			}
-			fmt.Fprintf(w, "Berth is uninstalled (%d objects). Stop berth-controller if it is still running.\n", len(r.Deleted))
+			fmt.Fprintf(w, "Berth is uninstalled (%d objects). Stop any berth-controller that runs beside the cluster.\n", len(r.Deleted))
 		})
 	}
 	return cmd
@@ -128,7 +133,7 @@ func (c *cluster) lodgers(ctx context.Context, namespace string) (lines string, 
 		{"secrets", secrets}, {"configmaps", configMaps}, {"pods", ""}, {"persistentvolumeclaims", ""},
 	} {
 		list, err := c.dynamic.Resource(corev1.SchemeGroupVersion.WithResource(kind.plural)).Namespace(namespace).
-			List(ctx, metav1.ListOptions{FieldSelector: kind.notBerths, Limit: namesShown + 1})
+			List(ctx, metav1.ListOptions{FieldSelector: kind.notBerths, LabelSelector: "!" + manifests.OptionalLabel, Limit: namesShown + 1})
 		if err != nil {
 			return "", fmt.Errorf("list the %s in %s: %w", kind.plural, namespace, err)
 		}

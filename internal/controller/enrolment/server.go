@@ -10,19 +10,16 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/net/netutil"
 	"golang.org/x/sync/semaphore"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
 	"github.com/berth-project/berth/internal/ca"
 	"github.com/berth-project/berth/internal/enroll"
@@ -41,20 +38,15 @@ type server struct {
 	policy   policyCheck
 	tokens   tokenStore
 	report   *reporter
-	wasReady atomic.Bool
 }
 
-// Add serves enrolment and the public files at an address, and ties the replica's readiness to it.
-func Add(mgr ctrl.Manager, address string, agents Agents, authority func() (ca.Trust, error)) error {
+// Add serves enrolment and the public files at a port, and returns the check of the replica's readiness.
+func Add(mgr ctrl.Manager, port Port, agents Agents, authority func() (ca.Trust, error)) (healthz.Checker, error) {
 	c, live := mgr.GetClient(), mgr.GetAPIReader()
 	s := &server{
 		client: c, live: live, ca: authority,
 		sources: newBuckets(sourceRate, sourceBurst), working: semaphore.NewWeighted(maxWorking),
 		policy: policyCheck{client: c, live: live}, tokens: tokenStore{client: c, live: live}, report: newReporter(mgr),
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return fmt.Errorf("--listen: %w", err)
 	}
 	routes := http.NewServeMux()
 	routes.Handle("POST "+enroll.ChallengePath, route(s, s.challenge))
@@ -70,34 +62,9 @@ func Add(mgr ctrl.Manager, address string, agents Agents, authority func() (ca.T
 		// Port scans and TCP health checks each fail a handshake, which is not worth a line.
 		ErrorLog: slog.NewLogLogger(logr.ToSlogHandler(s.report.log), slog.LevelDebug),
 	}
-	tlsConfig := &tls.Config{MinVersion: tls.VersionTLS13, GetCertificate: s.certificateFor}
-	return errors.Join(
-		mgr.Add(afterCaches{&manager.Server{
-			Name: "enrolment", Server: httpServer, ShutdownTimeout: new(workTimeout),
-			Listener: tls.NewListener(netutil.LimitListener(listener, maxConnections), tlsConfig),
-		}}),
-		mgr.AddReadyzCheck("enrolment", s.ready),
-	)
+	l := &listener{port: port, server: s, http: httpServer}
+	return l.ready, mgr.Add(l)
 }
-
-// ready waits for the policy only at the start. Later a host learns more from a refusal than from a closed port.
-func (s *server) ready(r *http.Request) error {
-	_, err := s.certificate(r.Context())
-	if err == nil && !s.wasReady.Load() {
-		err = s.policy.check(r.Context())
-	}
-	if err != nil {
-		s.report.note("not ready", "cause", err.Error())
-		return err
-	}
-	s.wasReady.Store(true)
-	return nil
-}
-
-// afterCaches hides a server's type from the manager, which would start it before the caches are filled.
-type afterCaches struct{ manager.Runnable }
-
-func (afterCaches) NeedLeaderElection() bool { return false }
 
 // certificateFor shows the user's certificate, if there is one, to each client that does not ask for Berth's.
 func (s *server) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {

@@ -54,7 +54,7 @@ func (r *Run) NewCluster(ctx context.Context, version string) (*Cluster, error) 
 	}
 	c := &Cluster{ControlPlane: &ControlPlane{
 		run: r, net: network, address: Gateway, NodeImage: NodeImageRef("v" + parts.KubernetesVersion),
-		installFlags: []string{"--plain-http-registry", Registry, "--sandbox-image", sandboxImage},
+		installFlags: []string{"--plain-http-registry", Registry, "--sandbox-image", sandboxImage, "--cluster-range", serviceCIDR + "," + podCIDR},
 	}}
 	if err := c.start(ctx, version); err != nil {
 		return nil, errors.Join(err, c.Close())

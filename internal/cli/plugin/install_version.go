@@ -1,0 +1,63 @@
+package plugin
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	utilversion "k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/version"
+	"github.com/berth-project/berth/packaging/manifests"
+)
+
+// upgradedImage moves the controller's image along with the plugin, unless its tag or digest was the user's own choice.
+func (i installation) upgradedImage() string {
+	image := i.settings.Controller.Image
+	if repository, follows := strings.CutSuffix(image, ":"+manifests.Tag(i.version)); follows {
+		return repository + ":" + manifests.Tag(version.Version)
+	}
+	return image
+}
+
+// checkUpgrade refuses to go back: older kinds would drop the fields that they do not know from the user's objects.
+func (i installation) checkUpgrade(next clusterconfig.Config) error {
+	const remedy = "add --allow-downgrade if you mean to go back"
+	if isOlder(version.Version, i.version) {
+		return fmt.Errorf("nothing was done, because the cluster has Berth %s and this plugin is %s\nUpgrade the plugin, or %s",
+			i.version, version.Version, remedy)
+	}
+	if from, to := tagOf(i.settings.Controller.Image), tagOf(next.Controller.Image); isOlder(to, from) {
+		return fmt.Errorf("nothing was done, because the controller would go from %s to %s\nGive a newer --%s, or %s", from, to, imageFlag, remedy)
+	}
+	return nil
+}
+
+func isOtherVersion(image string) bool {
+	return isOlder(tagOf(image), version.Version) || isOlder(version.Version, tagOf(image))
+}
+
+// isOlder is false where either is no version, such as "devel" or "latest".
+func isOlder(a, b string) bool {
+	releaseA, commitsA := parseVersion(a)
+	releaseB, commitsB := parseVersion(b)
+	if releaseA == nil || releaseB == nil {
+		return false
+	}
+	return releaseA.LessThan(releaseB) || releaseA.EqualTo(releaseB) && commitsA < commitsB
+}
+
+// described splits the output of `git describe`, whose suffix semantic versioning would put before the release.
+var described = regexp.MustCompile(`^(.*?)(?:-([0-9]+)-g[0-9a-f]+)?(?:-dirty)?$`)
+
+func parseVersion(text string) (release *utilversion.Version, commitsSince int) {
+	parts := described.FindStringSubmatch(text)
+	if parts == nil {
+		return nil, 0
+	}
+	release, _ = utilversion.ParseSemantic(parts[1])
+	commitsSince, _ = strconv.Atoi(parts[2])
+	return release, commitsSince
+}

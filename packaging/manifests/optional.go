@@ -1,0 +1,85 @@
+package manifests
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"regexp"
+	"strings"
+	"text/template"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/berth-project/berth/internal/clusterconfig"
+)
+
+// OptionalLabel is on each object that only some settings bring, and on its pods. It shows that the object is Berth's
+// to delete.
+const OptionalLabel = "berth.unbounded-cloud.io/optional"
+
+// Optional returns one of each object that only some settings bring. Only their kinds, names and order mean anything.
+func Optional() ([]*unstructured.Unstructured, error) {
+	return optional(clusterconfig.Config{Controller: clusterconfig.Controller{
+		Image: "any", SSHInstaller: clusterconfig.SSHInstaller{Enabled: true, KeyNamespaces: []string{"any"}},
+	}})
+}
+
+func optional(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
+	objects, err := render(c, "deployment.yaml", "ssh-installer.yaml")
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range objects {
+		o.SetLabels(map[string]string{OptionalLabel: "true"})
+		if o.GetKind() == "Deployment" {
+			if err := unstructured.SetNestedField(o.Object, "true", "spec", "template", "metadata", "labels", OptionalLabel); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return objects, nil
+}
+
+type values struct {
+	clusterconfig.Controller
+	HostNetwork     bool
+	ExposedPort     uint16
+	ImagePullSecret string
+}
+
+var functions = template.FuncMap{
+	"json": func(v any) (string, error) {
+		text, err := json.Marshal(v)
+		return string(text), err
+	},
+	// literal keeps the kubelet from expanding $(NAME) in an argument.
+	"literal": func(s string) string { return strings.ReplaceAll(s, "$", "$$") },
+}
+
+func render(c clusterconfig.Config, names ...string) (objects []*unstructured.Unstructured, err error) {
+	templates, err := template.New("").Funcs(functions).ParseFS(files, append(names, "pod.yaml")...)
+	if err != nil {
+		return nil, err
+	}
+	v := values{
+		Controller: c.Controller, HostNetwork: c.Controller.Expose == clusterconfig.HostNetwork,
+		ExposedPort: c.ExposedPort(), ImagePullSecret: cmp.Or(c.Controller.PullSecret, c.PullSecret),
+	}
+	for _, name := range names {
+		var text bytes.Buffer
+		if err := templates.ExecuteTemplate(&text, name, v); err != nil {
+			return nil, err
+		}
+		decoded, err := decode(name, text.Bytes())
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, decoded...)
+	}
+	return objects, nil
+}
+
+var notInTags = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
+
+// Tag is the tag of the controller's image of a version of Berth.
+func Tag(version string) string { return notInTags.ReplaceAllString(version, "_") }
