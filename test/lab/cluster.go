@@ -170,3 +170,11 @@ func (c *Cluster) CorruptBlob(t testing.TB, digest string) (restore func()) {
 	t.Cleanup(restore)
 	return restore
 }
+
+// PushControllerImage pushes the controller's image, made of the built programs, under each tag. It returns the
+// repository.
+func (c *Cluster) PushControllerImage(t testing.TB, tags ...string) string {
+	t.Helper()
+	must(t, c.cluster.PushControllerImage(t.Context(), tags...))
+	return rig.ControllerImage
+}

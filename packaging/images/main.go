@@ -1,0 +1,111 @@
+// Images builds the node image, its base and the controller's image, without Docker. It writes them to OCI layouts, and
+// can push them to a registry. Run it at the top of the source tree.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth-project/berth/internal/parts"
+	"github.com/berth-project/berth/packaging/controllerimage"
+	"github.com/berth-project/berth/packaging/manifests"
+	"github.com/berth-project/berth/packaging/nodeimage"
+)
+
+var (
+	kubernetes = flag.String("kubernetes", parts.KubernetesVersion, "the kubelet's `version`, which is the node image's tag")
+	version    = flag.String("version", cmp.Or(os.Getenv("VERSION"), "devel"), "Berth's `version`, which is the controller image's tag")
+	only       = flag.String("only", "", "build only the images of this `name`: node or controller")
+	out        = flag.String("out", "dist/images", "the `folder` that gets an OCI layout for each name")
+	registry   = flag.String("registry", "", "also push to `REGISTRY[/PATH]`, with the logins of Docker or Podman")
+	plainHTTP  = flag.Bool("plain-http", false, "let the registry serve no TLS")
+)
+
+var builders = map[string]func(context.Context, destination) error{"node": node, "controller": controller}
+
+func main() {
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := build(ctx)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "images:", err)
+		os.Exit(1)
+	}
+}
+
+func build(ctx context.Context) (err error) {
+	if flag.NArg() > 0 {
+		return fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))
+	}
+	names := slices.Sorted(maps.Keys(builders))
+	if *only != "" {
+		if names = []string{*only}; builders[*only] == nil {
+			return fmt.Errorf("-only %q: use node or controller", *only)
+		}
+	}
+	// A mistyped registry or a missing login shows before the minutes of building.
+	destinations := make([]destination, len(names))
+	for i, name := range names {
+		if destinations[i], err = newDestination(name); err != nil {
+			return err
+		}
+	}
+	for i, name := range names {
+		if err := builders[name](ctx, destinations[i]); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func node(ctx context.Context, to destination) error {
+	number := strings.TrimPrefix(*kubernetes, "v")
+	image, err := nodeimage.Build(ctx, number)
+	if err != nil {
+		return err
+	}
+	base, err := nodeimage.Base(ctx)
+	if err != nil {
+		return err
+	}
+	if err := to.publish(ctx, "v"+number, image); err != nil {
+		return err
+	}
+	return to.publish(ctx, nodeimage.BaseTag, base)
+}
+
+func controller(ctx context.Context, to destination) (err error) {
+	work, err := os.MkdirTemp("", "berth-images-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
+	folders := map[string]string{}
+	for _, arch := range []string{"amd64", "arm64"} {
+		folders[arch] = filepath.Join(work, arch) + "/"
+		fmt.Fprintln(os.Stderr, "Compiling for "+arch+".")
+		// These are the flags of the release, so the programs are the very ones in its packages.
+		compile := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-o", folders[arch],
+			"-ldflags", "-s -w -X github.com/berth-project/berth/internal/version.Version="+*version,
+			"./cmd/berth", "./cmd/berth-controller", "./cmd/kubectl-berth")
+		compile.Env, compile.Stderr = append(compile.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch), os.Stderr
+		if err := compile.Run(); err != nil {
+			return fmt.Errorf("compile for %s: %w", arch, err)
+		}
+	}
+	index, err := controllerimage.Build(*version, folders)
+	if err != nil {
+		return err
+	}
+	return to.publish(ctx, manifests.Tag(*version), index)
+}
