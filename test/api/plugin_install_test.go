@@ -15,6 +15,7 @@ import (
 
 // TestInstallation takes one cluster through its life. Each step builds on the last.
 func TestInstallation(t *testing.T) {
+	t.Parallel()
 	c := lab.NewControlPlane(t)
 	for _, step := range []struct {
 		name string
@@ -24,9 +25,17 @@ func TestInstallation(t *testing.T) {
 		{"first", firstInstall},
 		{"settings", installKeepsSettings},
 		{"DNS", installFindsDNS},
+		{"ranges", installFindsRanges},
 		{"controller kubeconfig", installWritesKubeconfig},
+		{"node port", installBehindNodePort},
+		{"stuck rollout", installExplainsAStuckRollout},
+		{"load balancer", installBehindLoadBalancer},
+		{"host network", installOnHostNetwork},
+		{"versions", installKeepsToVersions},
+		{"leftovers", installRemovesLeftovers},
 		{"uninstall", uninstallLosesNothing},
 		{"again", firstInstall},
+		{"signing", installTriesOutSigning},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.run(t, c) }) {
 			return
@@ -115,6 +124,22 @@ func installFindsDNS(t *testing.T, c *lab.ControlPlane) {
 	inKubeSystem("delete", "configmap/coredns", "configmap/kubelet-config", "service/a-labelled-one", "service/kube-dns")
 }
 
+func installFindsRanges(t *testing.T, c *lab.ControlPlane) {
+	finds := func(want, says string) {
+		t.Helper()
+		pluginSays(t, c, []string{"install", "--cluster-range="}, 0, "Found Services at 10.96.0.0/16 (ServiceCIDR objects)", says)
+		if got := strings.Join(storedSettings(t, c).ClusterRanges, " "); got != want {
+			t.Errorf("found %s, want %s", got, want)
+		}
+	}
+	finds("10.96.0.0/16", "Found no range of pods")
+	c.Kubectl(t, "-n", "kube-system", "create", "configmap", "kube-proxy", "--from-literal=config.conf=clusterCIDR: 10.42.0.0/16")
+	finds("10.96.0.0/16 10.42.0.0/16", "kube-system/kube-proxy")
+	c.Kubectl(t, "-n", "kube-system", "create", "configmap", "kubeadm-config",
+		`--from-literal=ClusterConfiguration=networking: {podSubnet: "10.244.0.0/16,fd00:1::/56"}`)
+	finds("10.96.0.0/16 10.244.0.0/16 fd00:1::/56", "kube-system/kubeadm-config")
+}
+
 func installWritesKubeconfig(t *testing.T, c *lab.ControlPlane) {
 	path := filepath.Join(t.TempDir(), "the controller's")
 	for range 2 {
@@ -172,7 +197,7 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
 	pluginSays(t, c, []string{"uninstall", "--force"}, 0)
 
 	left := strings.Fields(c.Kubectl(t, "get", "-A", "-o", "name",
-		"crd,namespace,clusterrole,clusterrolebinding,role,rolebinding,validatingadmissionpolicy,validatingadmissionpolicybinding"))
+		"crd,namespace,priorityclass,clusterrole,clusterrolebinding,role,rolebinding,validatingadmissionpolicy,validatingadmissionpolicybinding"))
 	left = slices.DeleteFunc(left, func(name string) bool {
 		return !strings.Contains(name, "berth") && !strings.Contains(name, "unbounded-cloud")
 	})

@@ -159,3 +159,13 @@ func (c *ControlPlane) StartAPIServer(t testing.TB) {
 	t.Helper()
 	must(t, c.plane.StartAPIServer())
 }
+
+// RestartControllerManager gives kube-controller-manager flags that override the lab's, for good. It may return before
+// the new one is at work.
+func (c *ControlPlane) RestartControllerManager(t testing.TB, extraFlags ...string) {
+	t.Helper()
+	must(t, c.plane.StartControllerManager(t.Context(), extraFlags...))
+}
+
+// CAFiles returns the paths of the certificate and the key of the cluster's CA.
+func (c *ControlPlane) CAFiles() (certificate, key string) { return c.plane.CAFiles() }

@@ -62,6 +62,7 @@ type ControlPlane struct {
 	mu         sync.Mutex
 	servers    []*Process
 	apiServer  *Process
+	manager    *Process
 	controller *Controller
 }
 
@@ -101,7 +102,7 @@ func (c *ControlPlane) start(ctx context.Context, version string) (err error) {
 	if err := c.StartAPIServer(); err != nil {
 		return err
 	}
-	return c.startControllerManager(ctx)
+	return c.StartControllerManager(ctx)
 }
 
 func (c *ControlPlane) path(name string) string { return filepath.Join(c.dir, name) }
@@ -200,7 +201,11 @@ func (c *ControlPlane) StartAPIServer() (err error) {
 // StopAPIServer kills the API server. Its data stays.
 func (c *ControlPlane) StopAPIServer() { c.apiServer.Kill() }
 
-func (c *ControlPlane) startControllerManager(ctx context.Context) error {
+// StartControllerManager starts kube-controller-manager, in place of any that runs. The extra flags override the lab's.
+func (c *ControlPlane) StartControllerManager(ctx context.Context, extraFlags ...string) (err error) {
+	if c.manager.Running() {
+		c.manager.Kill()
+	}
 	ready := func() error {
 		if err := c.Client.Get(ctx, client.ObjectKey{Namespace: "default", Name: "default"}, &corev1.ServiceAccount{}); err != nil {
 			return err
@@ -216,9 +221,12 @@ func (c *ControlPlane) startControllerManager(ctx context.Context) error {
 	if c.net != nil {
 		args = append(args, "--allocate-node-cidrs", "--cluster-cidr="+podCIDR, "--service-cluster-ip-range="+serviceCIDR)
 	}
-	_, err := c.serve(ready, filepath.Join(c.bin, "kube-controller-manager"), args...)
+	c.manager, err = c.serve(ready, filepath.Join(c.bin, "kube-controller-manager"), append(args, extraFlags...)...)
 	return err
 }
+
+// CAFiles returns the paths of the certificate and the key of the cluster's CA.
+func (c *ControlPlane) CAFiles() (certificate, key string) { return c.path("ca.crt"), c.path("ca.key") }
 
 // Kubectl prepares a kubectl command that acts as the administrator.
 func (c *ControlPlane) Kubectl(args ...string) *exec.Cmd { return c.asAdmin(c.KubectlPath, args...) }
