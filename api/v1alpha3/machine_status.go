@@ -55,6 +55,9 @@ const (
 	// MachineConditionCredentialRenewed is False, with the cause, while the host fails to prove its key again. The
 	// agent falls silent when its token runs out.
 	MachineConditionCredentialRenewed = "CredentialRenewed"
+	// MachineConditionPackageAccepted is there, and False with the cause, while the host's deb or rpm holds a newer
+	// agent that has failed its trial. It does not bear on Ready.
+	MachineConditionPackageAccepted = "PackageAccepted"
 	// MachineConditionNodeUpdated tells how the latest update went: ReasonInProgress, ReasonFailed or ReasonSucceeded.
 	MachineConditionNodeUpdated = "NodeUpdated"
 	// MachineConditionRepavePending is True while the host runs something other than what it should.
