@@ -10,6 +10,7 @@ import (
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/programs"
 	"github.com/berth-project/berth/nspawn"
 )
 
@@ -19,12 +20,21 @@ type commit struct {
 	Spec              node.Spec   `json:"spec"`
 	Image             image.Image `json:"image"`
 	KubernetesVersion string      `json:"kubernetesVersion"`
+	// Programs were downloaded, and are the top layers of Image in the same order.
+	Programs []program `json:"programs,omitempty"`
 	// Bootstrapped is set once this slot's kubelet has registered its Node.
 	Bootstrapped bool `json:"bootstrapped,omitempty"`
 	// Served is set once that Node has been Ready. Until then there is nothing to disturb, and new settings apply at once.
 	Served bool `json:"served,omitempty"`
 	// NodeIP is the address that the node has served on. It is taken again whenever the host has it.
 	NodeIP netip.Addr `json:"nodeIP,omitzero"`
+}
+
+// program is one download, as it was when the slot was staged.
+type program struct {
+	Name    programs.Name `json:"name"`
+	Version string        `json:"version"`
+	SHA256  string        `json:"sha256"`
 }
 
 func commitFile(state hostpath.State) durable.State[commit] {

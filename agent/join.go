@@ -24,6 +24,7 @@ type join struct {
 	spec          node.Spec
 	serverVersion string
 	image         image.Image
+	contents      contents
 	// certificate waits for the request that runs beside the pull.
 	certificate func() error
 	// next is nil if the committed slot is already the right one.
@@ -48,6 +49,7 @@ func (j *join) steps() []step {
 		{"enrol", "Prove the host's identity", reasonEnrolmentFailed, j.enrol},
 		{"resolve", "Read the node's settings", reasonAPIError, j.readSettings},
 		{"pull", "Pull the node image", reasonImagePullFailed, j.pull},
+		{"download", "Download what the image lacks", reasonDownloadFailed, j.download},
 		{"certify", "Get the kubelet's certificate", reasonCertificateNotIssued, func(context.Context) error { return j.certificate() }},
 		{"stage", "Build and check the slot", reasonStagingFailed, j.fillSlot},
 		{"commit", "Commit it", reasonStagingFailed, j.commit},
@@ -90,18 +92,28 @@ func (j *join) pull(ctx context.Context) (err error) {
 	return err
 }
 
-func (j *join) fillSlot(ctx context.Context) (err error) {
+// staged is true if the committed slot is of this image and these settings. It then keeps the versions that it was
+// made with, whatever the API server's or this agent's defaults have become.
+func (j *join) staged() bool {
 	now := j.machine.committed
-	if now != nil && now.Image.Digest == j.image.Digest && len(now.Spec.RepaveFields(j.spec)) == 0 {
+	return now != nil && now.Image.Digest == j.image.Digest && len(now.Spec.RepaveFields(j.spec)) == 0
+}
+
+func (j *join) download(ctx context.Context) (err error) {
+	if !j.staged() {
+		j.contents, err = addPrograms(ctx, j.state, j.spec, j.image, j.serverVersion, j.board.detail)
+	}
+	return err
+}
+
+func (j *join) fillSlot(ctx context.Context) (err error) {
+	if j.staged() {
 		return nil
 	}
-	if j.next, err = stage(ctx, j.state, idleSlot(now), j.spec, j.image); err != nil {
+	if j.next, err = stage(ctx, j.state, idleSlot(j.machine.committed), j.spec, j.contents); err != nil {
 		return err
 	}
 	j.board.detail("kubelet " + j.next.KubernetesVersion)
-	if err := j.spec.CheckKubelet(j.next.KubernetesVersion, j.serverVersion); err != nil {
-		return newProblem(reasonVersionSkew, needsPerson, "%v", err)
-	}
 	return nil
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/programs"
+	"github.com/berth-project/berth/internal/programs/download"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/status"
 )
@@ -19,12 +21,16 @@ const (
 	reasonAPIError              = "APIError"
 	reasonAPIServerUnreachable  = "APIServerUnreachable"
 	reasonCertificateNotIssued  = "CertificateNotIssued"
+	reasonChecksumMismatch      = "ChecksumMismatch"
+	reasonChecksumMissing       = "ChecksumMissing"
 	reasonClockWrong            = "ClockWrong"
 	reasonContainerdFailed      = "ContainerdFailed"
 	reasonControllerUnreachable = "ControllerUnreachable"
 	reasonControllerUntrusted   = "ControllerUntrusted"
 	reasonCoreDNSFailed         = "CoreDNSFailed"
 	reasonDiskFull              = "DiskFull"
+	reasonDownloadNotFound      = "DownloadNotFound"
+	reasonDownloadUnusable      = "DownloadUnusable"
 	reasonEnrolmentFailed       = "EnrolmentFailed"
 	reasonImageAccessDenied     = "ImageAccessDenied"
 	reasonImageCorrupt          = "ImageCorrupt"
@@ -60,6 +66,12 @@ var causes = []struct {
 	{image.ErrDenied, reasonImageAccessDenied, needsPerson},
 	{image.ErrCorrupt, reasonImageCorrupt, needsPerson},
 	{image.ErrPlatform, reasonImageUnusable, needsPerson},
+	{programs.ErrSettings, reasonInvalidSpec, needsPerson},
+	{download.ErrNoChecksum, reasonChecksumMissing, needsPerson},
+	{download.ErrMismatch, reasonChecksumMismatch, needsPerson},
+	{download.ErrNotFound, reasonDownloadNotFound, needsPerson},
+	{download.ErrRefused, reasonDownloadFailed, needsPerson},
+	{download.ErrContent, reasonDownloadUnusable, needsPerson},
 	{controllerlink.ErrKey, reasonKeyUnavailable, needsPerson},
 	{controllerlink.ErrControllerUntrusted, reasonControllerUntrusted, needsPerson},
 	{controllerlink.ErrControllerUnreachable, reasonControllerUnreachable, mayPass},

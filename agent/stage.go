@@ -12,14 +12,20 @@ import (
 
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/hostpath"
-	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/programs"
 	"github.com/berth-project/berth/nspawn"
 )
 
+// examineTimeout bounds the programs that are run to judge an image.
+const examineTimeout = time.Minute
+
 // stage fills a slot, and rejects an image that could not be a node. It leaves the running machine alone.
-func stage(ctx context.Context, state hostpath.State, slotName string, spec node.Spec, img image.Image) (*commit, error) {
-	next := &commit{Slot: slotName, Spec: spec, Image: img}
+func stage(ctx context.Context, state hostpath.State, slotName string, spec node.Spec, c contents) (*commit, error) {
+	next := &commit{Slot: slotName, Spec: spec, Image: c.image}
+	for _, d := range c.downloads {
+		next.Programs = append(next.Programs, program{Name: d.Name, Version: d.Version, SHA256: d.SHA256})
+	}
 	slot, err := next.slot(state)
 	if err != nil {
 		return nil, err
@@ -35,54 +41,61 @@ func stage(ctx context.Context, state hostpath.State, slotName string, spec node
 	if err := bootstrap.LoadModules(ctx, state); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
 	return next, slot.Examine(func(tree nspawn.Tree) (err error) {
+		for _, d := range c.downloads {
+			if err := d.Verify(ctx, tree); err != nil {
+				return newProblem(reasonDownloadUnusable, needsPerson, "%v", err)
+			}
+		}
 		if next.KubernetesVersion, err = examine(ctx, tree, spec); err != nil {
-			return newProblem(reasonImageUnusable, needsPerson, "%s cannot be a node: %v", spec.Image, err)
+			return unusable(spec.Image, err)
 		}
 		return nil
 	})
 }
 
-// examine returns the kubelet's version.
-func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, error) {
-	needed := []string{"sh", "cat", "systemctl", "containerd", "runc", "kubelet"}
-	if spec.LocalDNS != nil {
-		needed = append(needed, "coredns")
-	}
-	missing := slices.DeleteFunc(needed, func(program string) bool {
+func unusable(image string, cause error) error {
+	return newProblem(reasonImageUnusable, needsPerson, "%s cannot be a node: %v", image, cause)
+}
+
+// checkSystem looks for what no download brings.
+func checkSystem(ctx context.Context, tree nspawn.Tree) error {
+	missing := slices.DeleteFunc([]string{"sh", "cat", "systemctl"}, func(program string) bool {
 		_, found := tree.Find(program)
 		return found
 	})
 	if len(missing) > 0 {
-		return "", fmt.Errorf("it has no %s", strings.Join(missing, ", no "))
-	}
-	for _, p := range spec.CredentialProviders {
-		if _, found := tree.Find(p.Path()); !found {
-			return "", fmt.Errorf("it has no credential provider %s; add it to the image, or name a file on the host as its program", p.Path())
-		}
+		return fmt.Errorf("it has no %s", strings.Join(missing, ", no "))
 	}
 	// Running init shows that its loader and libraries resolve, which a layer with a real /lib would undo.
 	init, found := tree.Find("/usr/lib/systemd/systemd")
 	if !found {
 		init = "/lib/systemd/systemd"
 	}
-	if _, err := tree.Output(ctx, init, "--version"); err != nil {
+	_, err := tree.Output(ctx, init, "--version")
+	return err
+}
+
+// examine returns the kubelet's version.
+func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, error) {
+	if err := checkSystem(ctx, tree); err != nil {
 		return "", err
+	}
+	for _, p := range spec.CredentialProviders {
+		if _, found := tree.Find(p.Path()); !found {
+			return "", fmt.Errorf("it has no credential provider %s; add it to the image, or name a file on the host as its program", p.Path())
+		}
 	}
 	if err := checkPlugins(ctx, tree, spec.LocalDNS); err != nil {
 		return "", err
 	}
-	out, err := tree.Output(ctx, "kubelet", "--version")
-	if err != nil {
-		return "", err
+	version, err := programs.Kubernetes.Version(ctx, tree)
+	if err == nil && version == "" {
+		err = errors.New("`kubelet --version` prints no version")
 	}
-	version, found := strings.CutPrefix(strings.TrimSpace(out), "Kubernetes ")
-	if !found {
-		return "", errors.New("`kubelet --version` prints no version")
-	}
-	return version, nil
+	return "v" + version, err
 }
 
 func checkPlugins(ctx context.Context, tree nspawn.Tree, dns *node.LocalDNS) error {

@@ -66,8 +66,8 @@ func (a *attempt) due(asked bool, now revision, free uint64) bool {
 
 func (a *attempt) fail(stepName string, p *status.Problem, free uint64) {
 	longest := 2 * time.Minute
-	if p.Reason == reasonImageCorrupt {
-		longest = 30 * time.Minute // Each try downloads the layer again.
+	if p.Reason == reasonImageCorrupt || p.Reason == reasonChecksumMismatch {
+		longest = 30 * time.Minute // Each try downloads the whole file again.
 	}
 	a.problem, a.failedStep, a.free = p, stepName, free
 	a.pause = min(max(a.pause*3/2, time.Second), longest)

@@ -13,6 +13,8 @@ import (
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/image"
 )
 
 // searchPath is where systemd looks for a program that a unit names without a folder.
@@ -28,6 +30,17 @@ func (s Slot) Examine(look func(Tree) error) error {
 			return err
 		}
 		return look(Tree{root: s.mountPoint()})
+	})
+}
+
+// ExamineImage is Examine for an image's folders, topmost first, before any slot is made of them.
+func ExamineImage(layers []string, look func(Tree) error) error {
+	return inOwnMounts(func() error {
+		// Nobody else sees the mount, so it may as well cover one of its own folders.
+		if err := image.MountOverlay(layers[0], layers, "", ""); err != nil {
+			return err
+		}
+		return look(Tree{root: layers[0]})
 	})
 }
 
@@ -50,7 +63,8 @@ func (t Tree) Find(program string) (string, bool) {
 	return "", false
 }
 
-// Output runs one of the tree's programs with the tree as its root and no network, and returns what it printed.
+// Output runs one of the tree's programs with the tree as its root and no network. It returns what that printed,
+// with standard error last.
 func (t Tree) Output(ctx context.Context, program string, args ...string) (string, error) {
 	path, ok := t.Find(program)
 	if !ok {
@@ -65,7 +79,7 @@ func (t Tree) Output(ctx context.Context, program string, args ...string) (strin
 		first, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
 		return "", fmt.Errorf("`%s %s` fails: %w", program, strings.Join(args, " "), withOutput(err, first))
 	}
-	return string(out), nil
+	return string(out) + stderr.String(), nil
 }
 
 func withOutput(err error, output string) error {

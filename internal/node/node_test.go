@@ -17,6 +17,7 @@ var ip = netip.MustParseAddr
 func fullSpec() Spec {
 	return Spec{
 		Name: "rack-7", Image: "registry.example.com/node:v1", KubernetesVersion: "v1.34.3",
+		Downloads: Downloads{"runc": {Version: "1.3.0"}},
 		Registration: Registration{
 			Labels: map[string]string{"b": "2", "example.com/a": ""},
 			Taints: []Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}},
@@ -98,18 +99,15 @@ func TestEveryFieldIsCompared(t *testing.T) {
 	}
 }
 
-func TestCheckKubelet(t *testing.T) {
-	for _, c := range []struct{ asked, kubelet, server, says string }{
-		{"", "v1.34.3", "v1.34.0-eks-1", ""},
-		{"", "v1.31.0", "v1.34.0", ""},
-		{"", "v1.30.9", "v1.34.0", "more than 3 minor versions behind"},
-		{"", "v1.35.0", "v1.34.9", "newer than the API server"},
-		{"1.34", "v1.34.3", "v1.34.0", ""},
-		{"v1.34.3", "v1.34.3+build", "v1.34.0", ""},
-		{"v1.34.2", "v1.34.3", "v1.34.0", "spec.kubernetes.version is v1.34.2"},
-		{"", "unknown", "v1.34.0", `"unknown"`},
+func TestCheckSkew(t *testing.T) {
+	for _, c := range []struct{ kubelet, server, says string }{
+		{"v1.34.3", "v1.34.0-eks-1", ""},
+		{"1.31", "v1.34.0", ""},
+		{"v1.30.9", "v1.34.0", "more than 3 minor versions behind"},
+		{"v1.35.0", "v1.34.9", "newer than the API server"},
+		{"unknown", "v1.34.0", `"unknown"`},
 	} {
-		err := Spec{KubernetesVersion: c.asked}.CheckKubelet(c.kubelet, c.server)
+		err := CheckSkew(c.kubelet, c.server)
 		if (err == nil) != (c.says == "") || (err != nil && !strings.Contains(err.Error(), c.says)) {
 			t.Errorf("%+v: %v", c, err)
 		}

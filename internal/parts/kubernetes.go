@@ -4,12 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
+
+	"github.com/berth-project/berth/internal/programs"
+	"github.com/berth-project/berth/internal/programs/download"
 )
 
 const (
@@ -31,9 +36,8 @@ func Kubernetes(ctx context.Context, version string) (string, error) {
 		name:     "kubernetes-" + version,
 		programs: []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet", "kubectl"},
 		conda:    []string{"kubernetes-server=" + version, "kubernetes-node=" + version, "kubernetes-client=" + version},
-		upstream: func(program string) string {
-			return fmt.Sprintf("https://dl.k8s.io/release/v%s/bin/linux/%s/%s", version, runtime.GOARCH, program)
-		},
+		upstream: programs.Kubernetes,
+		version:  version,
 	}.dir(ctx)
 }
 
@@ -43,10 +47,8 @@ func CoreDNS(ctx context.Context) (string, error) {
 		name:     "coredns-" + CoreDNSVersion,
 		programs: []string{"coredns"},
 		conda:    []string{"coredns=" + CoreDNSVersion},
-		upstream: func(string) string {
-			return fmt.Sprintf("https://github.com/coredns/coredns/releases/download/v%[1]s/coredns_%[1]s_linux_%[2]s.tgz",
-				CoreDNSVersion, runtime.GOARCH)
-		},
+		upstream: programs.CoreDNS,
+		version:  CoreDNSVersion,
 	}.dir(ctx)
 	return filepath.Join(dir, "coredns"), err
 }
@@ -56,7 +58,8 @@ type release struct {
 	name     string
 	programs []string
 	conda    []string
-	upstream func(program string) (url string)
+	upstream programs.Name
+	version  string
 }
 
 func (r release) dir(ctx context.Context) (string, error) {
@@ -65,13 +68,38 @@ func (r release) dir(ctx context.Context) (string, error) {
 		if condaErr == nil {
 			return nil
 		}
-		for _, program := range r.programs {
-			if err := download(ctx, r.upstream(program), filepath.Join(dir, program)); err != nil {
-				return errors.Join(condaErr, err)
-			}
+		if err := r.fromUpstream(ctx, dir, http.DefaultTransport); err != nil {
+			return errors.Join(condaErr, err)
 		}
 		return nil
 	})
+}
+
+func (r release) fromUpstream(ctx context.Context, dir string, transport http.RoundTripper) error {
+	client := download.Client{Transport: transport, Dir: filepath.Join(dir, "downloads")}
+	defer os.RemoveAll(client.Dir)
+	for _, program := range r.programs {
+		file, err := client.Identify(ctx, programs.Download{
+			Name: r.upstream, Version: r.version, Arch: runtime.GOARCH, Program: program,
+			Files: []programs.File{{Member: program, Path: filepath.Join(dir, program)}},
+		})
+		if err == nil {
+			err = client.Get(ctx, file, saveProgram)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func saveProgram(f programs.File, _ int64, content io.Reader) error {
+	to, err := os.Create(f.Path)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, content)
+	return errors.Join(err, to.Chmod(0o755), to.Close())
 }
 
 func (r release) fromConda(ctx context.Context, dir string) error {

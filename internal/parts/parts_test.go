@@ -1,19 +1,21 @@
 package parts
 
 import (
-	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/berth-project/berth/internal/programs"
 )
 
 func TestCachedBuildsOncePerRecipe(t *testing.T) {
@@ -55,37 +57,39 @@ func TestCachedKeepsNothingOfAnUnfinishedBuild(t *testing.T) {
 	}
 }
 
-func TestDownload(t *testing.T) {
-	const program = "#!/bin/sh\n"
-	var tgz bytes.Buffer
-	packer := gzip.NewWriter(&tgz)
-	if err := errors.Join(Files{"coredns": {Mode: 0o755, Content: program}}.WriteTar(packer), packer.Close()); err != nil {
+// releaseSite answers for any host, and dials none.
+type releaseSite map[string]string
+
+func (s releaseSite) RoundTrip(r *http.Request) (*http.Response, error) {
+	w := httptest.NewRecorder()
+	if body, ok := s[path.Base(r.URL.Path)]; ok {
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(body))
+	} else {
+		http.NotFound(w, r)
+	}
+	response := w.Result()
+	response.Request = r
+	return response, nil
+}
+
+func TestFromUpstreamLeavesOnlyThePrograms(t *testing.T) {
+	site := releaseSite{}
+	r := release{programs: []string{"kube-proxy", "kubectl"}, upstream: programs.Kubernetes, version: "1.34.3"}
+	for _, name := range r.programs {
+		site[name], site[name+".sha256"] = "I am "+name, fmt.Sprintf("%x", sha256.Sum256([]byte("I am "+name)))
+	}
+	dir := t.TempDir()
+	if err := r.fromUpstream(t.Context(), dir, site); err != nil {
 		t.Fatal(err)
 	}
-	served := map[string]string{
-		"/plain": program, "/plain.sha256": fmt.Sprintf("%x", sha256.Sum256([]byte(program))),
-		"/a.tgz": tgz.String(), "/a.tgz.sha256": fmt.Sprintf("%x  a.tgz\n", sha256.Sum256(tgz.Bytes())),
-		"/changed": program, "/changed.sha256": fmt.Sprintf("%x", sha256.Sum256(nil)),
-		"/unsummed": program,
+	entries, _ := os.ReadDir(dir)
+	if len(entries) != len(r.programs) {
+		t.Fatalf("the folder holds %v", entries)
 	}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if body, ok := served[r.URL.Path]; ok {
-			fmt.Fprint(w, body)
-		} else {
-			http.NotFound(w, r)
-		}
-	}))
-	defer server.Close()
-
-	for url, refusal := range map[string]string{"/plain": "", "/a.tgz": "", "/changed": "was published", "/unsummed": "404"} {
-		path := filepath.Join(t.TempDir(), "coredns")
-		err := download(t.Context(), server.URL+url, path)
-		got, _ := os.ReadFile(path)
-		if refusal == "" && (err != nil || string(got) != program) {
-			t.Errorf("%s: got %q, %v", url, got, err)
-		}
-		if refusal != "" && (!strings.Contains(fmt.Sprint(err), refusal) || got != nil) {
-			t.Errorf("%s: got %q, %v; want no file and %q", url, got, err, refusal)
+	for _, e := range entries {
+		info, _ := e.Info()
+		if got, _ := os.ReadFile(filepath.Join(dir, e.Name())); string(got) != "I am "+e.Name() || info.Mode() != 0o755 {
+			t.Errorf("%s has mode %v and holds %q", e.Name(), info.Mode(), got)
 		}
 	}
 }

@@ -55,7 +55,7 @@ func (h Host) Check() Faults {
 	if h.Bundle != "" && !path.IsAbs(h.Bundle) {
 		faults.check("bundle", errors.New("must be an absolute path"))
 	}
-	downloads(nil, h.Downloads, "downloads.", &faults)
+	sources(h.Downloads, "downloads.", &faults)
 	_, proxyFaults := CleanProxy(h.Proxy)
 	faults = append(faults, proxyFaults...)
 	for _, key := range slices.Sorted(maps.Keys(h.Labels)) {

@@ -110,7 +110,7 @@ func TestKubeletThatWillNotStart(t *testing.T) {
 func TestImageThatIsNoNode(t *testing.T) {
 	t.Parallel()
 	h := lab.Host(t)
-	wantFailedJoin(t, h, withImage(h.Cluster.Busybox), "ImageUnusable", "no kubelet")
+	wantFailedJoin(t, h, withImage(h.Cluster.Busybox), "ImageUnusable", "no systemctl")
 
 	applyMachine(t, h, `{agent: {localDNS: {enabled: true, nodeListenerIP: nowhere}}}`)
 	wantCause(t, h, v1alpha3.MachineConditionAgentBootstrapped, "InvalidSpec", "spec.agent.localDNS.nodeListenerIP")

@@ -81,6 +81,15 @@ func (c *Cluster) PushNodeImage(ctx context.Context, tag, version string, extra 
 	return c.push(ctx, NodeImageRef(tag), image)
 }
 
+// PushBaseImage pushes the node image that has none of the Kubernetes programs.
+func (c *Cluster) PushBaseImage(ctx context.Context) (Image, error) {
+	image, err := nodeimage.Base(ctx)
+	if err != nil {
+		return Image{}, err
+	}
+	return c.push(ctx, NodeImageRef(nodeimage.BaseTag), image)
+}
+
 func (c *Cluster) push(ctx context.Context, ref string, image v1.Image) (Image, error) {
 	tag, err := name.NewTag(ref, name.Insecure)
 	if err != nil {
