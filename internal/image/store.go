@@ -155,10 +155,7 @@ func (s *Store) path(elem ...string) string {
 }
 
 func (s *Store) refPath(ref oci.Reference) string {
-	if ref.Digest != "" {
-		ref.Tag = ""
-	}
-	return s.path(refsDir, sum(ref.String()))
+	return s.path(refsDir, sum(ref.Canonical().String()))
 }
 
 func (s *Store) joinDir(img Image) string {

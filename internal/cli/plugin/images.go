@@ -1,10 +1,67 @@
 package plugin
 
 import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/berth-project/berth/internal/cli/output"
 )
 
-func imagesCommand(*genericclioptions.ConfigFlags) *cobra.Command {
-	return &cobra.Command{Use: "images"}
+func imagesCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	cmd := group(&cobra.Command{Use: "images", Short: "List, copy or save the images that hosts need, for sites without internet"})
+	cmd.AddCommand(imagesListCommand(kube), imagesCopyCommand(kube), imagesSaveCommand(kube))
+	return cmd
+}
+
+type listedImage struct {
+	Image string   `json:"image"`
+	For   []string `json:"for"`
+}
+
+type imagesListReport struct {
+	Images []listedImage `json:"images"`
+}
+
+func imagesListCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "list [IMAGE...]",
+		Short: "List the images that hosts and the installation need",
+		Long: "List the cluster's node, sandbox and controller images, those that Machines name, and those of DaemonSets that\n" +
+			"would run on a Berth node. No registry is asked. The output can be edited, and given to --file.",
+		Example: "  kubectl berth images list >images.txt\n  kubectl berth images list --from berth.tar",
+	}
+	choice, format := addImageChoice(cmd, kube), output.Flag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		set, err := choice.collect(cmd, args)
+		if err != nil {
+			return err
+		}
+		defer set.close()
+		var report imagesListReport
+		for _, image := range set.images {
+			report.Images = append(report.Images, listedImage{image.ref.String(), image.uses})
+		}
+		return output.Print(cmd.OutOrStdout(), *format, report, printImages)
+	}
+	return cmd
+}
+
+// usesShown keeps a line short where thousands of Machines name one image.
+const usesShown = 3
+
+func printImages(w io.Writer, r imagesListReport) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	defer table.Flush()
+	for _, image := range r.Images {
+		uses := strings.Join(image.For[:min(len(image.For), usesShown)], ", ")
+		if more := len(image.For) - usesShown; more > 0 {
+			uses += fmt.Sprintf(" and %d more", more)
+		}
+		fmt.Fprintf(table, "%s\t# %s\n", image.Image, uses)
+	}
 }

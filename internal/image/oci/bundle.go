@@ -27,7 +27,7 @@ const IndexFile = "index.json"
 const (
 	refNameAnnotation   = "org.opencontainers.image.ref.name" // A tag, or a whole reference.
 	imageNameAnnotation = "io.containerd.image.name"
-	nodeAnnotation      = "unbounded-cloud.io/node-image"
+	nodeAnnotation      = "berth.unbounded-cloud.io/node-image"
 )
 
 const maxBundleFiles = 100_000

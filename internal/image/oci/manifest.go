@@ -10,11 +10,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// MaxIndexDepth is how deep indexes may nest.
-const MaxIndexDepth = 4
+const maxIndexDepth = 4
 
-// ErrTooDeep is the error past MaxIndexDepth.
-var ErrTooDeep = fmt.Errorf("its indexes nest deeper than the limit of %d", MaxIndexDepth)
+var errTooDeep = fmt.Errorf("its indexes nest deeper than the limit of %d", maxIndexDepth)
 
 // Manifest is an index or an image manifest. The content tells which, since the media type is optional.
 type Manifest struct {
@@ -37,8 +35,8 @@ type Config struct {
 // IsIndex reports whether the manifest lists others.
 func (m Manifest) IsIndex() bool { return m.Manifests != nil }
 
-// Blobs lists an image's configuration and layers.
-func (m Manifest) Blobs() []v1.Descriptor {
+// blobs lists an image's configuration and layers.
+func (m Manifest) blobs() []v1.Descriptor {
 	if m.IsIndex() {
 		return nil
 	}
@@ -62,7 +60,7 @@ func (m Manifest) check() error {
 	if m.SchemaVersion != 2 {
 		return fmt.Errorf("its manifest has schema version %d, and only 2 is supported; push it with a current tool", m.SchemaVersion)
 	}
-	if slices.ContainsFunc(m.Blobs(), func(d v1.Descriptor) bool { return d.Digest.Algorithm != "sha256" || d.Size < 0 }) {
+	if slices.ContainsFunc(m.blobs(), func(d v1.Descriptor) bool { return d.Digest.Algorithm != "sha256" || d.Size < 0 }) {
 		return fmt.Errorf("%w: its manifest lists a blob without a size or a SHA-256 digest", ErrCorrupt)
 	}
 	return nil
@@ -85,8 +83,7 @@ func (o *Origin) Manifest(ctx context.Context, entry v1.Descriptor) (Manifest, e
 	return m, nil
 }
 
-// Config fetches an image's configuration.
-func (o *Origin) Config(ctx context.Context, m Manifest) (Config, error) {
+func (o *Origin) config(ctx context.Context, m Manifest) (Config, error) {
 	if !m.Config.MediaType.IsConfig() {
 		return Config{}, fmt.Errorf("it is not a container image: its configuration has the type %q", m.Config.MediaType)
 	}
@@ -102,26 +99,26 @@ func (o *Origin) Resolve(ctx context.Context, arch string) ([]Manifest, Config, 
 	m, err := o.Root(ctx)
 	chain := []Manifest{m}
 	for ; err == nil && m.IsIndex(); chain = append(chain, m) {
-		if len(chain) > MaxIndexDepth {
-			return nil, Config{}, ErrTooDeep
+		if len(chain) > maxIndexDepth {
+			return nil, Config{}, errTooDeep
 		}
 		var chosen v1.Descriptor
-		if chosen, err = choosePlatform(o.Available(m), arch); err == nil {
+		if chosen, err = choosePlatform(o.available(m), arch); err == nil {
 			m, err = o.Manifest(ctx, chosen)
 		}
 	}
 	if err != nil {
 		return nil, Config{}, err
 	}
-	c, err := o.Config(ctx, m)
+	c, err := o.config(ctx, m)
 	if err == nil && (c.OS != "linux" || c.Architecture != arch) {
 		err = wrongPlatform(c.OS+"/"+c.Architecture, arch)
 	}
 	return chain, c, err
 }
 
-// Available returns an index's entries, except those that were left out when a bundle was saved.
-func (o *Origin) Available(index Manifest) []v1.Descriptor {
+// available returns an index's entries, except those that were left out when a bundle was saved.
+func (o *Origin) available(index Manifest) []v1.Descriptor {
 	b, local := o.sources[0].(*Bundle)
 	return slices.DeleteFunc(slices.Clone(index.Manifests), func(d v1.Descriptor) bool {
 		return d.Digest.Hex == "" || (local && !b.has(d.Digest.String()))

@@ -62,6 +62,14 @@ func (r Reference) At(digest string) Reference {
 	return r
 }
 
+// Canonical drops a tag that a digest overrules. The result is the name that containerd looks an image up by.
+func (r Reference) Canonical() Reference {
+	if r.Digest != "" {
+		r.Tag = ""
+	}
+	return r
+}
+
 func (r Reference) String() string {
 	text := r.Name()
 	if r.Tag != "" {

@@ -54,16 +54,26 @@ func (c Client) Repository(host, path string) (name.Repository, error) {
 	return registry.Repo(path), err
 }
 
+// Login returns the login for a repository, and the user's name if it has one.
+func (c Client) Login(ctx context.Context, repo name.Repository) (authn.Authenticator, string, error) {
+	auth, err := authn.Resolve(ctx, c.Logins, repo)
+	var login *authn.AuthConfig
+	if err == nil {
+		login, err = authn.Authorization(ctx, auth)
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("reading the login for %s: %w", repo.RegistryStr(), err)
+	}
+	return auth, login.Username, nil
+}
+
 func (r *repository) connect(ctx context.Context) (err error) {
 	if r.name, err = r.Repository(r.host, r.path); err != nil {
 		return err
 	}
-	auth, err := authn.Resolve(ctx, r.Logins, r.name)
-	if err != nil {
-		return fmt.Errorf("reading the login for %s: %w", r.host, err)
-	}
-	if login, err := authn.Authorization(ctx, auth); err == nil {
-		r.username = login.Username
+	var auth authn.Authenticator
+	if auth, r.username, err = r.Login(ctx, r.name); err != nil {
+		return err
 	}
 	r.http.Transport, err = transport.NewWithContext(ctx, r.name.Registry, auth, r.Wire(), []string{r.name.Scope(transport.PullScope)})
 	return r.Explain(r.host, r.username, err)
