@@ -109,7 +109,8 @@ func (r *repository) get(ctx context.Context, kind kind, id string, header http.
 // Explain turns an error of go-containerregistry into one that says what to do. It returns nil for nil.
 func (c Client) Explain(host, username string, err error) error {
 	answer, answered := errors.AsType[*transport.Error](err)
-	if !answered {
+	// A server whose certificate is not trusted may have been tried in plain HTTP too, and have answered that with 400.
+	if !answered || errors.As(err, new(*tls.CertificateVerificationError)) {
 		// For private addresses the library also tries plain HTTP. If that was refused, the first failure is the news.
 		plain := c.PlainHTTP.Allow(host)
 		if !plain {
