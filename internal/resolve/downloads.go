@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -38,10 +39,7 @@ func sources(spec *v1alpha3.AgentDownloadsSpec, prefix string, faults *Faults) n
 	if spec == nil {
 		return all
 	}
-	given := map[programs.Name]*v1alpha3.DownloadSource{
-		programs.Kubernetes: spec.Kubernetes, programs.Containerd: spec.Containerd, programs.Runc: spec.Runc,
-		programs.CNI: spec.CNI, programs.Crictl: spec.Crictl, programs.CoreDNS: spec.CoreDNS,
-	}
+	given := byProgram(spec)
 	for _, name := range programs.Names {
 		if given[name] != nil {
 			all[name] = source(name, *given[name], prefix+string(name)+".", faults)
@@ -81,4 +79,29 @@ func source(name programs.Name, given v1alpha3.DownloadSource, prefix string, fa
 		}
 	}
 	return s
+}
+
+func byProgram(spec *v1alpha3.AgentDownloadsSpec) map[programs.Name]*v1alpha3.DownloadSource {
+	return map[programs.Name]*v1alpha3.DownloadSource{
+		programs.Kubernetes: spec.Kubernetes, programs.Containerd: spec.Containerd, programs.Runc: spec.Runc,
+		programs.CNI: spec.CNI, programs.Crictl: spec.Crictl, programs.CoreDNS: spec.CoreDNS,
+	}
+}
+
+// secretParts finds a login and a query, also in a template, which need not parse as a URL.
+var secretParts = regexp.MustCompile(`(//)[^/?]*(@)|(\?).*`)
+
+// RedactedDownloads returns a copy that may be shown.
+func RedactedDownloads(spec *v1alpha3.AgentDownloadsSpec) *v1alpha3.AgentDownloadsSpec {
+	if spec == nil {
+		return nil
+	}
+	spec = spec.DeepCopy()
+	for _, s := range byProgram(spec) {
+		if s != nil {
+			const hidden = "$1$3(hidden)$2"
+			s.BaseURL, s.URL = secretParts.ReplaceAllString(s.BaseURL, hidden), secretParts.ReplaceAllString(s.URL, hidden)
+		}
+	}
+	return spec
 }

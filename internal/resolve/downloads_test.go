@@ -60,3 +60,12 @@ func TestDownloadMistakesNameTheirField(t *testing.T) {
 		}
 	}
 }
+
+func TestRedactedDownloads(t *testing.T) {
+	given := v1alpha3.DownloadSource{BaseURL: "https://m/a@b", URL: "https://u:p@m/%s?sig=1"}
+	spec := runcFrom(given)
+	got := RedactedDownloads(spec).Runc
+	if got.BaseURL != given.BaseURL || got.URL != "https://(hidden)@m/%s?(hidden)" || *spec.Runc != given {
+		t.Errorf("got %+v, and the original became %+v", got, spec.Runc)
+	}
+}
