@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# Go would ask git about the checkout, which git refuses to anyone but its owner.
+export GOFLAGS += -buildvcs=false
 # sudo leaves out the folder in which Go is usually installed.
 export PATH := $(PATH):/usr/local/go/bin
 # A make older than 4.4 finds a command by its own PATH, unless it has to ask a shell.
@@ -9,7 +11,7 @@ ifndef VERSION
 VERSION := $(shell sh packaging/describe.sh version)
 endif
 export VERSION
-BUILD := $(GO) build -buildvcs=false -ldflags '-s -w -X github.com/berth-project/berth/internal/version.Version=$(VERSION)'
+BUILD := $(GO) build -ldflags '-s -w -X github.com/berth-project/berth/internal/version.Version=$(VERSION)'
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
@@ -25,16 +27,18 @@ install:
 	tmp=$$(mktemp -d) && trap 'rm -r "$$tmp"' EXIT && \
 		$(BUILD) -o "$$tmp/" ./cmd/... && install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' "$$tmp"/*
 	ln -sf kubectl-berth '$(DESTDIR)$(PREFIX)/bin/kubectl_complete-berth'
-	umask 022 && $(GO) run -buildvcs=false ./packaging/dist share '$(DESTDIR)$(PREFIX)/share'
+	umask 022 && $(GO) run ./packaging/dist share '$(DESTDIR)$(PREFIX)/share'
 
 # RELEASE_URL is the folder from which krew is to download the plugin's archives.
 dist:
-	$(GO) run -buildvcs=false ./packaging/dist release $(if $(RELEASE_URL),--url '$(RELEASE_URL)') dist
+	$(GO) run ./packaging/dist release $(if $(RELEASE_URL),--url '$(RELEASE_URL)') dist
 
-# KUBERNETES picks the kubelet's version. With REGISTRY, the image is also pushed as REGISTRY/node.
+# KUBERNETES picks the kubelet's version. With REGISTRY, the images are also pushed as REGISTRY/node and
+# REGISTRY/controller. PLAIN_HTTP=1 lets that registry serve no TLS.
 images:
 	$(GO) run ./test/lab/prepare -images
-	$(GO) run ./packaging/nodeimage/build $(if $(KUBERNETES),-kubernetes $(KUBERNETES)) $(if $(REGISTRY),-push $(REGISTRY)/node)
+	$(GO) run ./packaging/images $(if $(KUBERNETES),-kubernetes '$(KUBERNETES)') \
+		$(if $(REGISTRY),-registry '$(REGISTRY)') $(if $(PLAIN_HTTP),-plain-http)
 
 lab:
 	$(GO) run ./test/lab/prepare

@@ -12,6 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/fetch"
@@ -67,7 +68,7 @@ func (p *packaged) conditions() []metav1.Condition {
 		return nil
 	}
 	return []metav1.Condition{{
-		Type: "PackageAccepted", Status: metav1.ConditionFalse, Reason: reasonRolledBack, Message: p.fault,
+		Type: v1alpha3.MachineConditionPackageAccepted, Status: metav1.ConditionFalse, Reason: reasonRolledBack, Message: p.fault,
 	}}
 }
 
