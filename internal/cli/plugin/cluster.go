@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -99,7 +100,10 @@ func (c *cluster) storedConfig(ctx context.Context) (clusterconfig.Config, error
 // await polls until check returns nil, and otherwise gives the last thing that stood in the way.
 func await(ctx context.Context, timeout time.Duration, check func() error) error {
 	var last error
-	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	pauses := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 1.2, Steps: math.MaxInt, Cap: time.Second}
+	err := pauses.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	})

@@ -49,7 +49,7 @@ func (c *cluster) awaitRollout(cmd *cobra.Command, o *unstructured.Unstructured,
 	return nil
 }
 
-// rollout returns the Deployment's pods, newest first, and what keeps it from being complete.
+// rollout returns the Deployment's current pods, and what keeps it from being complete.
 func (c *cluster) rollout(ctx context.Context, o *unstructured.Unstructured, settings clusterconfig.Controller) ([]corev1.Pod, error) {
 	live, err := c.resource(o).Get(ctx, o.GetName(), metav1.GetOptions{})
 	if err != nil {
@@ -62,12 +62,10 @@ func (c *cluster) rollout(ctx context.Context, o *unstructured.Unstructured, set
 	if d.Status.ObservedGeneration < d.Generation {
 		return nil, errStarting
 	}
-	list, err := c.core.Pods(d.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(d.Spec.Selector)})
+	pods, err := c.currentPods(ctx, &d)
 	if err != nil {
 		return nil, err
 	}
-	pods := slices.DeleteFunc(list.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed })
-	slices.SortStableFunc(pods, func(a, b corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	if want := *d.Spec.Replicas; d.Status.UpdatedReplicas == want && d.Status.Replicas == want && d.Status.AvailableReplicas == want {
 		return pods, nil
 	}
@@ -82,14 +80,34 @@ func (c *cluster) rollout(ctx context.Context, o *unstructured.Unstructured, set
 		}
 	}
 	for _, pod := range pods {
-		// A pod of an earlier image may have the very fault that this install mends.
-		if pod.Spec.Containers[0].Image == d.Spec.Template.Spec.Containers[0].Image || d.Status.Replicas == d.Status.UpdatedReplicas {
-			if err := obstacle(pod, settings); err != nil {
-				return pods, err
-			}
+		if err := obstacle(pod, settings); err != nil {
+			return pods, err
 		}
 	}
 	return pods, errStarting
+}
+
+// currentPods leaves out those of earlier revisions, which may have the very fault that this install mends.
+func (c *cluster) currentPods(ctx context.Context, d *appsv1.Deployment) ([]corev1.Pod, error) {
+	const revision = "deployment.kubernetes.io/revision"
+	selected := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(d.Spec.Selector)}
+	sets, err := c.dynamic.Resource(appsv1.SchemeGroupVersion.WithResource("replicasets")).Namespace(d.Namespace).List(ctx, selected)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(sets.Items, func(s unstructured.Unstructured) bool {
+		return metav1.IsControlledBy(&s, d) && s.GetAnnotations()[revision] == d.Annotations[revision]
+	})
+	if i < 0 {
+		return nil, errStarting
+	}
+	pods, err := c.core.Pods(d.Namespace).List(ctx, selected)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool {
+		return !metav1.IsControlledBy(&p, &sets.Items[i]) || p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed
+	}), nil
 }
 
 // obstacle returns nil for a pod that is ready, or on its way.
