@@ -42,9 +42,6 @@ func NoTPM() HostOption { return func(c *hostConfig) { c.NoTPM = true } }
 // StateDisk gives /var/lib/berth a file system of this many bytes, which ResizeStateDisk can change.
 func StateDisk(size int64) HostOption { return func(c *hostConfig) { c.StateDisk = size } }
 
-// VM makes the host a virtual machine, with its own kernel, cgroup v2 and /dev/tpmrm0. It is slow.
-func VM() HostOption { return func(c *hostConfig) { c.VM = true } }
-
 // Packages gives the host more Debian packages.
 func Packages(names ...string) HostOption { return func(c *hostConfig) { c.Packages = names } }
 
@@ -83,6 +80,9 @@ func (h *TestHost) rename(spelling string) {
 	h.name, _ = enroll.NormalizeName(spelling) // A host whose name is refused has no Machine.
 	h.Cluster.hosts.Store(h, h.name)
 }
+
+// JoinsAs tells the lab the name that the host takes by other means than Join, such as user data.
+func (h *TestHost) JoinsAs(name string) { h.rename(name) }
 
 // Name is the name of the host's Machine and Node.
 func (h *TestHost) Name() string { return h.name }

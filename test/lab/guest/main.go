@@ -3,6 +3,7 @@
 //
 //	guest serve ADDRESS
 //	guest run ADDRESS COMMAND…
+//	guest await PATTERN…
 package main
 
 import (
@@ -15,6 +16,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -41,8 +44,21 @@ func main() {
 			code = 255
 		}
 		os.Exit(code)
+	case len(args) > 1 && args[0] == "await":
+		await(args[1:])
 	default:
-		log.Fatal("usage: guest serve ADDRESS | guest run ADDRESS COMMAND…")
+		log.Fatal("usage: guest serve ADDRESS | guest run ADDRESS COMMAND… | guest await PATTERN…")
+	}
+}
+
+// await returns as soon as every pattern matches a path.
+func await(patterns []string) {
+	fmt.Println("waiting for", patterns)
+	for slices.ContainsFunc(patterns, func(pattern string) bool {
+		found, _ := filepath.Glob(pattern)
+		return len(found) == 0
+	}) {
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 

@@ -26,6 +26,12 @@ type HostOptions struct {
 	NoTPM    bool
 	// VM makes it a virtual machine with its own kernel, cgroup v2 and /dev/tpmrm0.
 	VM bool
+	// Serial is a virtual machine's serial number.
+	Serial string
+	// CloudInit is user data, and Ignition a config, for a virtual machine's first boot.
+	CloudInit, Ignition string
+	// SELinux makes a virtual machine enforce Debian's default policy.
+	SELinux bool
 	// StateDisk, in bytes, gives a container host a file system of that size at /var/lib/berth.
 	StateDisk int64
 	// Packages are more Debian packages that the host has. Each list makes a tree of its own in the cache.
@@ -177,7 +183,7 @@ func (h *Host) restart() error {
 	h.boot, boot.name = boot, h.Hostname
 	go h.comeBack(boot)
 	return boot.await(5*time.Minute, func() error {
-		cmd, err := h.hardware.command([]string{"systemctl", "is-system-running"})
+		cmd, err := h.hardware.command([]string{"systemctl", "is-system-running", "--wait"})
 		if err != nil {
 			return err
 		}

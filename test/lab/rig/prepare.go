@@ -45,7 +45,7 @@ func with(tree parts.Tree, packages []string) parts.Tree {
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {
 	var all errgroup.Group
-	for _, tree := range []parts.Tree{serversTree, hostTree, vmTree, with(hostTree, FirewallPackages)} {
+	for _, tree := range []parts.Tree{serversTree, hostTree, vmTree, with(hostTree, FirewallPackages), with(hostTree, []string{"rpm"})} {
 		all.Go(func() error {
 			_, err := tree.Dir(ctx)
 			return err

@@ -1,14 +1,11 @@
 package rig
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -24,42 +21,6 @@ type vm struct {
 
 func (v *vm) guestAddress() string { return net.JoinHostPort(v.IP, "2222") }
 
-func (v *vm) install(ctx context.Context) (err error) {
-	if v.StateDisk > 0 || runtime.GOARCH != "amd64" {
-		return errors.New("a virtual machine runs only on amd64, and has no separate state disk")
-	}
-	if _, err := exec.LookPath(qemu); err != nil {
-		return fmt.Errorf("%w; run `sudo go run ./test/lab/prepare -vm`", err)
-	}
-	if v.tree, err = with(vmTree, v.Packages).Dir(ctx); err != nil {
-		return err
-	}
-	if v.guest, err = labProgram(ctx, "guest"); err != nil {
-		return err
-	}
-	if err := v.addGuest(); err != nil {
-		return err
-	}
-	const format = `mkdir "$1/root"; mount -t overlay overlay -o "lowerdir=$1/upper:$2" "$1/root"; mke2fs -q -t ext4 -d "$1/root" "$1/disk" 10G`
-	return v.cluster.run.Do(exec.Command("unshare", "--mount", "sh", "-ec", format, "sh", v.dir, v.tree)).Err()
-}
-
-func (v *vm) addGuest() error {
-	if err := CopyProgram(v.guest, v.path("upper/usr/local/sbin/lab-guest")); err != nil {
-		return err
-	}
-	etc := v.path("upper/etc/systemd")
-	facts := struct{ Address, MAC, CIDR, Gateway string }{v.guestAddress(), hardwareAddress(v.number).String(), v.IP + prefix, Gateway}
-	wants := filepath.Join(etc, "system/multi-user.target.wants")
-	return errors.Join(
-		render(filepath.Join(etc, "system"), "guest.service", facts),
-		render(filepath.Join(etc, "network"), "eth.network", facts),
-		os.MkdirAll(wants, 0o755),
-		os.Symlink("../guest.service", filepath.Join(wants, "guest.service")),
-		os.Symlink("/lib/systemd/system/systemd-networkd.service", filepath.Join(wants, "systemd-networkd.service")),
-	)
-}
-
 const qemu = "qemu-system-x86_64"
 
 func (v *vm) powerOn() (*Process, error) {
@@ -69,10 +30,9 @@ func (v *vm) powerOn() (*Process, error) {
 	args := []string{
 		"-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "2", "-m", "3072",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-device", "virtio-rng-pci",
-		"-kernel", filepath.Join(v.tree, "vmlinuz"), "-initrd", filepath.Join(v.tree, "initrd.img"),
-		"-append", "root=/dev/vda rw console=ttyS0 loglevel=4 mitigations=off",
-		// The disk need not outlive this machine, only QEMU.
-		"-drive", "if=virtio,format=raw,cache=unsafe,file=" + v.path("disk"),
+		"-kernel", filepath.Join(v.tree, "vmlinuz"), "-append", v.kernelArgs(), "-smbios", "type=1,serial=" + v.Serial,
+		// The disk need not outlive this machine, only QEMU. The kernel has NVMe built in, so it needs no initramfs.
+		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + v.path("disk"), "-device", "nvme,drive=disk,serial=lab",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + v.port(),
 		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + hardwareAddress(v.number).String(),
 	}
@@ -84,6 +44,18 @@ func (v *vm) powerOn() (*Process, error) {
 		args = append(args, "-chardev", "socket,id=tpm,path="+control, "-tpmdev", "emulator,id=tpm,chardev=tpm", "-device", "tpm-crb,tpmdev=tpm")
 	}
 	return v.cluster.run.startIn(v.cluster.net, qemu, args...)
+}
+
+func (v *vm) kernelArgs() string {
+	// The timer check and the watchdogs misjudge an emulator that is starved of CPU.
+	args := "root=/dev/nvme0n1 rootwait rw console=ttyS0 loglevel=4 mitigations=off no_timer_check nowatchdog cryptomgr.notests systemd.firstboot=off"
+	if v.Ignition != "" {
+		args += " init=" + ignitePath
+	}
+	if v.SELinux {
+		args += " security=selinux enforcing=1"
+	}
+	return args
 }
 
 // startTPM starts a swtpm that QEMU drives through its control socket.

@@ -1,0 +1,11 @@
+# Makes a virtual machine's disk from a cached tree and the host's own files. It runs in a new mount namespace.
+set -e
+dir=$1 tree=$2
+mkdir "$dir/root" "$dir/work"
+mount -t overlay overlay -o "lowerdir=$tree,upperdir=$dir/upper,workdir=$dir/work" "$dir/root"
+# Labelling here is many times quicker than under emulation.
+contexts=/etc/selinux/default/contexts/files/file_contexts
+if [ -e "$dir/root$contexts" ]; then
+  chroot "$dir/root" /sbin/setfiles -m -F "$contexts" /
+fi
+mke2fs -q -t ext4 -E lazy_journal_init -d "$dir/root" "$dir/disk" 10G
