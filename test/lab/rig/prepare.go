@@ -45,7 +45,9 @@ func with(tree parts.Tree, packages []string) parts.Tree {
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {
 	var all errgroup.Group
-	for _, tree := range []parts.Tree{serversTree, hostTree, vmTree, with(hostTree, FirewallPackages), with(hostTree, []string{"rpm"})} {
+	for _, tree := range []parts.Tree{
+		serversTree, hostTree, vmTree, with(hostTree, FirewallPackages), with(hostTree, SSHPackages), with(hostTree, []string{"rpm"}),
+	} {
 		all.Go(func() error {
 			_, err := tree.Dir(ctx)
 			return err
@@ -53,6 +55,10 @@ func Prepare(ctx context.Context) error {
 	}
 	all.Go(func() error {
 		_, err := nodeimage.Build(ctx, parts.KubernetesVersion)
+		return err
+	})
+	all.Go(func() error {
+		_, _, err := releaseFiles(ctx)
 		return err
 	})
 	if err := all.Wait(); err != nil {
