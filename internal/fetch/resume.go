@@ -60,7 +60,7 @@ func (s *stream) connect() error {
 			header.Set("If-Range", p.Version)
 		}
 	}
-	resp, err := s.Get(s.ctx, header)
+	resp, err := s.Get(s.ctx, header) //nolint:bodyclose // hangUp closes it.
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func TestMirrors(t *testing.T) {
 	origin.Close()
 	_, err = newStore(t).Pull(t.Context(), ref, o)
 	wantError(t, err, ErrCorrupt, "layer 3", "mirror "+down.host, "refused", "mirror "+patchy.host+"/site/a/node: corrupt",
-		"mirror "+second.host+"/node: not found", "registry "+origin.host)
+		"mirror "+second.host+"/node: not found", "the registry: "+origin.host)
 	_, err = s.Pull(t.Context(), origin.host+"/node:absent", o)
 	if wantError(t, err, nil, "not found", "refused"); errors.Is(err, ErrNotFound) {
 		t.Error("an image counts as missing while its registry is down")

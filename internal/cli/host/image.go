@@ -27,11 +27,11 @@ func imageCommand() *cobra.Command {
 
 func imagePullCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "pull REF",
-		Short:   "Fetch, verify and unpack an image into this host's store",
+		Use:   "pull REF",
+		Short: "Fetch, verify and unpack an image into this host's store",
 		Example: "  berth image pull registry.example.com/berth/node:v1.34.3\n" +
 			"  berth image pull registry.example.com/berth/node:v1.34.3 --bundle /media/usb/berth.tar",
-		Args:    cobra.ExactArgs(1),
+		Args: cobra.ExactArgs(1),
 	}
 	source, format := addImageFlags(cmd), output.Flag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

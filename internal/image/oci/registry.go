@@ -39,7 +39,7 @@ func (r *repository) String() string {
 	if r.mirrorOf != "" {
 		return "mirror " + r.host + "/" + r.path
 	}
-	return "registry " + r.host
+	return "the registry"
 }
 
 func (r *repository) remedy() string { return "push the image again, or check the registry's storage" }
