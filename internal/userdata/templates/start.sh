@@ -1,4 +1,5 @@
 #!/bin/sh
+# shellcheck disable=SC2016
 dir={{.Dir}}
 {{template "run" .}} --first-boot
 # berth deletes this file once the agent is installed.
