@@ -40,8 +40,8 @@ type payload struct {
 	Environment  []string
 
 	// These are paths on the host.
-	Dir, UnitDir, Link       string
-	Joined, Installed, Stamp string
+	Dir, UnitDir, Link, AgentUnit string
+	Joined, Installed, Stamp      string
 }
 
 func newPayload(in Install, script string) (payload, error) {
@@ -57,7 +57,8 @@ func newPayload(in Install, script string) (payload, error) {
 		URL: controller.URL, CAHash: controller.CAHash, ProxyCluster: c.Node.Proxy.Cluster,
 		Environment: slices.Concat(source.environment(), c.Node.Proxy.Environment()),
 		Dir:         hostpath.FirstBootDir, UnitDir: hostpath.UnitDir, Link: hostpath.FirstBootLink,
-		Joined: filepath.ToSlash(state.Credential()), Installed: filepath.ToSlash(state.Config()), Stamp: filepath.ToSlash(state.Stamp()),
+		AgentUnit: hostpath.UnitDir + "/" + hostpath.AgentUnit,
+		Joined:    filepath.ToSlash(state.Credential()), Installed: filepath.ToSlash(state.Config()), Stamp: filepath.ToSlash(state.Stamp()),
 	}
 	// The script needs the certificates as files, and there is no room to carry them twice.
 	extraCA := c.Node.ExtraCA

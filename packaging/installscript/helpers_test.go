@@ -75,6 +75,8 @@ type site struct {
 	ca *ca.CA
 	// front, if set, signs the certificate for all but the pinned server name.
 	front *ca.CA
+	// ahead is how far the site's clock is ahead of the host's.
+	ahead time.Duration
 	files map[string]string
 	// faults answer the first requests for the agent, one each.
 	faults []http.HandlerFunc
@@ -96,7 +98,7 @@ func newSite(t *testing.T) *site {
 		if s.front != nil && hello.ServerName != enroll.PinnedServerName {
 			signer = s.front
 		}
-		leaf, err := signer.Serving([]string{"127.0.0.1", enroll.PinnedServerName}, time.Now())
+		leaf, err := signer.Serving([]string{"127.0.0.1", enroll.PinnedServerName}, time.Now().Add(s.ahead))
 		if err != nil {
 			return nil, err
 		}

@@ -66,6 +66,13 @@ func TestControllerWithTheUsersCertificateIsKnownByBerthsCA(t *testing.T) {
 	host{}.run(t, s.args()...).wantJoin(t)
 }
 
+func TestWrongClockIsPointedOut(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.ahead = 30 * 24 * time.Hour
+	host{}.run(t, s.args()...).wantFailure(t, 1, "not yet valid; check the CA, and this host's clock, which says")
+}
+
 func TestDownloadWaitsOutA429AndResumes(t *testing.T) {
 	t.Parallel()
 	breakOff := func(w http.ResponseWriter, _ *http.Request) {

@@ -10,6 +10,7 @@ import (
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/resolve"
 )
 
 type configReport struct {
@@ -40,6 +41,7 @@ func configCommand() *cobra.Command {
 		}
 		cfg.StateDir, cfg.Identity.TPM = string(cfg.State()), cfg.Identity.TPMPath()
 		cfg.Node.Proxy = cfg.Node.Proxy.Redacted()
+		cfg.Node.Downloads = resolve.RedactedDownloads(cfg.Node.Downloads)
 		if cfg.Join.Token != "" {
 			cfg.Join.Token = "(hidden)"
 		}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/berth-project/berth/bootstrap"
-	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -29,20 +28,23 @@ func (b firstBoot) join(ctx context.Context, flags *joinFlags, args []string, ti
 	if err != nil {
 		return err
 	}
-	if joined != nil || leaving {
+	// A host with a new system may have kept its state on another disk, and then needs its agent back.
+	if leaving || (joined != nil && bootstrap.AgentState() != "") {
 		fmt.Fprintln(b.journal, "This host has joined before, so the user data is not applied.")
 		return bootstrap.RemoveFirstBoot(ctx)
 	}
 
-	source := flags.source(args, nil)
-	cfg, err := source.Load()
-	mistakes, _ := errors.AsType[config.Mistakes](err)
+	source := flags.source(args, joined)
+	cfg, mistakes := flags.load(source, joined)
 	checked := preflight(ctx, cfg, mistakes)
 	if !checked.Passed {
 		checked.print(b.console)
 		return errors.New("this host cannot join yet")
 	}
 	checked.print(b.journal)
+	if err := joined.allows(cfg); err != nil {
+		return err
+	}
 	// The name is fixed at the join, and a host that has no network yet may still get another from DHCP.
 	if slices.ContainsFunc(checked.Findings, func(f bootstrap.Finding) bool { return f.Check == "controller" }) {
 		return tryLater

@@ -58,8 +58,7 @@ func joinCommand() *cobra.Command {
 			return err
 		}
 		source := flags.source(args, joined)
-		cfg, err := source.Load()
-		mistakes, _ := errors.AsType[config.Mistakes](err)
+		cfg, mistakes := flags.load(source, joined)
 		checked := preflight(ctx, cfg, mistakes)
 		checked.print(cmd.ErrOrStderr())
 

@@ -2,6 +2,7 @@ package host
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/image/oci"
 )
 
 // joinFlags are the settings that join and preflight share.
@@ -75,6 +77,20 @@ func (j *joinFlags) source(args []string, joined *membership) config.Source {
 		s.File = hostpath.ConfigFile
 	}
 	return s
+}
+
+// load reads the source. A bundle must be there too, except that a host may delete the one that it joined from.
+func (j *joinFlags) load(source config.Source, joined *membership) (config.Config, config.Mistakes) {
+	cfg, err := source.Load()
+	mistakes, _ := errors.AsType[config.Mistakes](err)
+	if cfg.Node.Bundle != "" && (joined == nil || j.given.Node.Bundle != "") {
+		if bundle, err := oci.OpenBundle(cfg.Node.Bundle); err != nil {
+			mistakes = append(mistakes, config.Mistake{Field: "node.bundle", Message: err.Error()})
+		} else {
+			bundle.Close()
+		}
+	}
+	return cfg, mistakes
 }
 
 // membership is what a host was admitted as.

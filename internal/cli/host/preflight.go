@@ -2,7 +2,6 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -31,13 +30,12 @@ func preflightCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		joined, _ := findMembership() // Without root this fails, and the checks say so.
 		source := flags.source(args, joined)
-		cfg, err := source.Load()
-		mistakes, _ := errors.AsType[config.Mistakes](err)
+		cfg, mistakes := flags.load(source, joined)
 		if source.File == "" && cfg.Controller == (config.Controller{}) {
 			mistakes = slices.DeleteFunc(mistakes, func(m config.Mistake) bool { return strings.HasPrefix(m.Field, "controller") })
 		}
 		report := preflight(cmd.Context(), cfg, mistakes)
-		err = output.Print(cmd.OutOrStdout(), *format, report, func(w io.Writer, r preflightReport) {
+		err := output.Print(cmd.OutOrStdout(), *format, report, func(w io.Writer, r preflightReport) {
 			if r.print(w); r.Passed {
 				fmt.Fprintln(w, "This host can join.")
 			}

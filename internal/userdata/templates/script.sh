@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016
 {
 {{template "root"}}
-if [ -e {{.Joined}} ]; then echo "berth: this host has already joined"; exit; fi
+if [ -e {{.Joined}} ] && [ -e {{.AgentUnit}} ]; then echo "berth: this host has already joined"; exit; fi
 if [ -e {{.Stamp}} ] && [ ! -e {{.Installed}} ] && [ ! -e {{.Link}} ] && [ "${1-}" != --rejoin ]; then
 echo "berth: this host was reset; to join it again, run this script with --rejoin"; exit
 fi
