@@ -86,10 +86,6 @@ func (s *sshInstall) run(kube *genericclioptions.ConfigFlags, names []string) er
 		}
 		return in, err
 	}
-	// What would fail for every host is said once, before any login.
-	if _, err := s.options.Plan(s.cmd.Context(), &v1alpha3.Machine{}); err != nil {
-		return err
-	}
 
 	// The first signal lets the tokens be deleted, and a second ends the program at once.
 	ctx, stop := signal.NotifyContext(s.cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -143,7 +139,8 @@ func (s *sshInstall) read(names []string) (config.Config, error) {
 	if base.Node.IP != "" && len(names) != 1 {
 		ms.check("config", errors.New("sets node.ip, which can be right for only one Machine"))
 	}
-	return base, errors.Join(ms.err(), err)
+	_, errSource := s.host.source(nil)
+	return base, errors.Join(ms.err(), err, errSource)
 }
 
 func (s *sshInstall) keepInstalling(ctx context.Context, c *cluster) error {
@@ -160,6 +157,10 @@ func (s *sshInstall) keepInstalling(ctx context.Context, c *cluster) error {
 }
 
 func (s *sshInstall) installOnce(ctx context.Context, c *cluster) error {
+	// What would fail for every host is said once, before any login. A watch outlasts it instead.
+	if _, err := c.controller(ctx); err != nil {
+		return err
+	}
 	show := newSSHProgress(s.cmd.ErrOrStderr())
 	s.options.Warn = show.warn
 	installer, err := sshinstall.New(c.config, s.options)
