@@ -145,8 +145,11 @@ func (in *Installer) conclude(ctx context.Context, m *v1alpha3.Machine, keys rem
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if errors.Is(err, errGone) {
+		return err
+	}
 	failure := in.explain(m, err)
-	if err := in.record(ctx, m, keys, failure); errors.Is(err, errOvertaken) {
+	if err := in.record(ctx, m, keys, failure); errors.Is(err, errOvertaken) || errors.Is(err, errGone) {
 		return err
 	} else if err != nil {
 		failure.message += " (" + err.Error() + ")"

@@ -13,7 +13,6 @@ import (
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/sshinstall/remote"
-	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/internal/userdata"
 	"github.com/berth-project/berth/tpm"
 )
@@ -110,8 +109,21 @@ func (in *Installer) awaitEnrolment(ctx context.Context, conn *remote.Conn, m *v
 	return outcome{reasonNotEnrolled, fmt.Sprintf("the host did not enrol within %s: %s", enrolTimeout, cause)}
 }
 
+// agentReport is part of `berth status -o json`. The package that has the whole does not build for Windows.
+type agentReport struct {
+	Identity *struct{}
+	Agent    struct {
+		Running         bool
+		Asked, Answered int
+	}
+	Problems []struct {
+		Reason, Message string
+		NeedsPerson     bool
+	}
+}
+
 // askAgent returns an empty report if there is none to be had.
-func askAgent(ctx context.Context, conn *remote.Conn, cfg config.Config) (report status.Host) {
+func askAgent(ctx context.Context, conn *remote.Conn, cfg config.Config) (report agentReport) {
 	installed := "'" + strings.ReplaceAll(filepath.ToSlash(filepath.Dir(cfg.State().Binary())), "'", `'\''`) + "'"
 	out, _ := conn.Run(ctx, []byte("echo; echo REPORT; PATH="+installed+":$PATH:/usr/local/bin berth status -o json\n"))
 	_, text, _ := strings.Cut(out.Stdout, "\nREPORT\n")
