@@ -2,10 +2,13 @@
 set -e
 dir=$1 tree=$2
 mkdir "$dir/root" "$dir/work"
-mount -t overlay overlay -o "lowerdir=$tree,upperdir=$dir/upper,workdir=$dir/work" "$dir/root"
+# Without volatile, each file that gets a label is synced.
+mount -t overlay overlay -o "volatile,lowerdir=$tree,upperdir=$dir/upper,workdir=$dir/work" "$dir/root"
 # Labelling here is many times quicker than under emulation.
 contexts=/etc/selinux/default/contexts/files/file_contexts
 if [ -e "$dir/root$contexts" ]; then
-  chroot "$dir/root" /sbin/setfiles -m -F "$contexts" /
+  mount -t proc -o ro proc "$dir/root/proc"
+  chroot "$dir/root" /sbin/setfiles -m -F -e /proc "$contexts" /
+  umount "$dir/root/proc"
 fi
 mke2fs -q -t ext4 -E lazy_journal_init -d "$dir/root" "$dir/disk" 10G
