@@ -28,22 +28,26 @@ func (p *preflight) firewall(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if active(ctx, "firewalld.service") {
-		p.compareRules(ctx, "firewalld", func(needs firewall.Needs) ([]string, error) { return firewall.Firewalld(ctx, needs) })
+		p.compareRules(ctx, "firewalld", func(needs firewall.Needs) (firewall.Advice, error) { return firewall.Firewalld(ctx, needs) })
 	}
 	if firewall.UFWEnabled() {
 		p.compareRules(ctx, "ufw", firewall.UFW)
 	}
 }
 
-func (p *preflight) compareRules(ctx context.Context, name string, missing func(firewall.Needs) ([]string, error)) {
+func (p *preflight) compareRules(ctx context.Context, name string, missing func(firewall.Needs) (firewall.Advice, error)) {
 	needs, joined := p.firewallNeeds(ctx)
-	commands, err := missing(needs)
-	switch {
-	case err != nil:
+	advice, err := missing(needs)
+	if err != nil {
 		p.warn("mend that, and run `berth preflight` again", "%s is on, and its rules cannot be read: %v", name, err)
 		return
-	case len(commands) > 0:
-		p.warn(strings.Join(commands, " &&\n"), "%s lacks rules that `kubectl logs`, `kubectl exec` or pod traffic need", name)
+	}
+	if len(advice.Commands) > 0 {
+		p.warn(strings.Join(advice.Commands, " &&\n"), "%s lacks rules that `kubectl logs`, `kubectl exec` or pod traffic need", name)
+	}
+	if advice.Reboot {
+		p.warn("reboot the host to put the permanent rules into effect, for instance with `kubectl berth host-reboot`",
+			"a reload would crash %s, because this host's nftables is too old to read the rules of kube-proxy or the CNI", name)
 	}
 	switch {
 	case len(needs.Ranges) > 0:

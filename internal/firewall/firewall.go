@@ -22,6 +22,13 @@ type Needs struct {
 	Ranges []netip.Prefix
 }
 
+// Advice is what the host's owner has yet to do.
+type Advice struct {
+	Commands []string
+	// Reboot says that the rules must take effect by a reboot, because a reload would crash the firewall.
+	Reboot bool
+}
+
 // Port is one that the host listens on.
 type Port struct {
 	Number   int

@@ -2,9 +2,11 @@ package firewall
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"os/exec"
 	"slices"
 	"strings"
 )
@@ -16,37 +18,47 @@ const (
 	permanent = "firewall-cmd --permanent "
 )
 
-// Firewalld returns the commands that a running firewalld still needs, now or after its next restart.
-func Firewalld(ctx context.Context, needs Needs) ([]string, error) {
+// Firewalld returns what a running firewalld still needs, now or after its next restart.
+func Firewalld(ctx context.Context, needs Needs) (Advice, error) {
 	running, err := readFirewalld(ctx)
 	if err != nil {
-		return nil, err
+		return Advice{}, err
 	}
 	zone := running.zoneOfHost(needs)
 	if zone == "" {
 		if zone, err = output(ctx, "firewall-cmd", "--get-default-zone"); err != nil {
-			return nil, err
+			return Advice{}, err
 		}
 		zone = strings.TrimSpace(zone)
 	}
 	saved, err := readFirewalld(ctx, "--permanent")
 	if err != nil {
-		return nil, err
+		return Advice{}, err
 	}
 	// Each question takes a start of Python, so only the services that can matter are looked up.
 	services := sections{}
 	for _, name := range slices.Concat(running.servicesFor(zone), saved.servicesFor(zone)) {
 		if err := services.addService(ctx, name); err != nil {
-			return nil, err
+			return Advice{}, err
 		}
 	}
 	running.services, saved.services = services, services
 
 	commands := saved.missing(zone, needs)
-	if len(commands) > 0 || len(running.missing(zone, needs)) > 0 {
-		commands = append(commands, "firewall-cmd --reload")
+	switch {
+	case len(commands) == 0 && len(running.missing(zone, needs)) == 0:
+		return Advice{}, nil
+	case nftCrashes(ctx):
+		return Advice{Commands: commands, Reboot: true}, nil
 	}
-	return commands, nil
+	return Advice{Commands: append(commands, "firewall-cmd --reload")}, nil
+}
+
+// nftCrashes reports whether the host's nftables library, which firewalld uses too, dies on reading the present rules.
+// Debian 12's does once a newer kube-proxy has made its sets.
+func nftCrashes(ctx context.Context) bool {
+	exit, ended := errors.AsType[*exec.ExitError](exec.CommandContext(ctx, "nft", "--terse", "list", "sets").Run())
+	return ended && !exit.Exited() && ctx.Err() == nil
 }
 
 // firewalld is the running or the permanent configuration.

@@ -18,17 +18,17 @@ func UFWEnabled() bool {
 	return ufwEnabled.Match(conf)
 }
 
-// UFW returns the commands that ufw still needs.
-func UFW(needs Needs) ([]string, error) {
+// UFW returns what ufw still needs.
+func UFW(needs Needs) (Advice, error) {
 	var settings strings.Builder
 	for _, path := range []string{"/etc/default/ufw", "/etc/ufw/user.rules", "/etc/ufw/user6.rules"} {
 		text, err := os.ReadFile(path)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+			return Advice{}, err
 		}
 		settings.WriteString(string(text) + "\n")
 	}
-	return parseUFW(settings.String()).missing(needs), nil
+	return Advice{Commands: parseUFW(settings.String()).missing(needs)}, nil
 }
 
 // ufwRule is one that allows traffic.
