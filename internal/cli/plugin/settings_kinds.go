@@ -85,18 +85,23 @@ func keyValues(flag, usage string, check func(key, value string) error, field fu
 		flag: flag, usage: usage,
 		declare: func(flags *pflag.FlagSet) { flags.StringSlice(flag, nil, usage+"; may be repeated") },
 		read: func(given pflag.Value, ms *mistakes) func(*clusterconfig.Config) {
-			pairs := map[string]string{}
-			for _, text := range textsOf(given) {
-				key, value, _ := strings.Cut(text, "=")
-				ms.check(flag, check(key, value))
-				if earlier, ok := pairs[key]; ok && earlier != value {
-					ms.check(flag, fmt.Errorf("%s is given as both %q and %q", key, earlier, value))
-				}
-				pairs[key] = value
-			}
+			pairs := parsePairs(flag, textsOf(given), check, ms)
 			return func(c *clusterconfig.Config) { *field(c) = pairs }
 		},
 	}
+}
+
+func parsePairs(flag string, texts []string, check func(key, value string) error, ms *mistakes) map[string]string {
+	pairs := map[string]string{}
+	for _, text := range texts {
+		key, value, _ := strings.Cut(strings.TrimSpace(text), "=")
+		ms.check(flag, check(key, value))
+		if earlier, ok := pairs[key]; ok && earlier != value {
+			ms.check(flag, fmt.Errorf("%s is given as both %q and %q", key, earlier, value))
+		}
+		pairs[key] = value
+	}
+	return pairs
 }
 
 // onOrOff makes a setting that =false clears.
