@@ -38,9 +38,11 @@ func (l *Link) SettingsRevision() string {
 // make a whole fleet renew, or restart a service, in the same second.
 func (l *Link) watchSettings(ctx context.Context) (stop func()) {
 	var (
-		mu      sync.Mutex
+		mu sync.Mutex
+		// latest outlives its deletion, since some tools replace an object by deleting it first.
 		latest  *corev1.ConfigMap
 		waiting *time.Timer
+		spread  time.Duration
 	)
 	take := func() {
 		mu.Lock()
@@ -52,11 +54,16 @@ func (l *Link) watchSettings(ctx context.Context) (stop func()) {
 	stopWatch := l.api.configMaps.follow(ctx, named(clusterconfig.ConfigMap), func(found []*corev1.ConfigMap) {
 		mu.Lock()
 		defer mu.Unlock()
-		var delay time.Duration
-		if cm := only(found); cm != nil && latest != nil {
-			delay = rand.N(clusterconfig.NewsOn(cm.Annotations).Spread + 1)
+		cm := only(found)
+		if cm == nil {
+			return
 		}
-		if latest = only(found); waiting == nil {
+		var delay time.Duration
+		if latest != nil {
+			spread = max(spread, clusterconfig.NewsOn(latest.Annotations).Spread)
+			delay = rand.N(spread + 1)
+		}
+		if latest = cm; waiting == nil {
 			waiting = time.AfterFunc(delay, take)
 		}
 	})
@@ -71,11 +78,13 @@ func (l *Link) watchSettings(ctx context.Context) (stop func()) {
 }
 
 func (l *Link) takeSettings(cm *corev1.ConfigMap) {
-	before := l.SettingsRevision()
 	l.mu.Lock()
-	l.settings = cm
+	changed := l.settings == nil || l.settings.ResourceVersion != cm.ResourceVersion
+	if l.settings = cm; changed {
+		l.heard = announced{} // The same news as before may follow other news that this host renewed under.
+	}
 	l.mu.Unlock()
-	if l.SettingsRevision() != before {
+	if changed {
 		l.wake.send()
 		l.opts.Changed()
 	}

@@ -54,7 +54,7 @@ func (s Spec) proxy(n Network) egress.Proxy {
 	if !p.Set() {
 		return p
 	}
-	p = p.Except("localhost", "127.0.0.0/8", "::1", "169.254.0.0/16", s.Name, ".svc", "."+s.ClusterDomain)
+	p = p.Except("localhost", "127.0.0.0/8", "::1", "169.254.0.0/16", ".svc", "."+s.ClusterDomain)
 	if n.NodeIP.IsValid() {
 		p = p.Except(n.NodeIP.String())
 	}

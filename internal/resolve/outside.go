@@ -19,7 +19,7 @@ import (
 func outside(cluster clusterconfig.Config, host Host, faults *Faults) node.Outside {
 	o := node.Outside{
 		Mirrors: slices.Concat(mirrors(host.RegistryMirrors, "node.", faults), mirrors(cluster.RegistryMirrors, inCluster, faults)),
-		ExtraCA: cluster.ExtraCA + host.ExtraCA,
+		ExtraCA: wholeLines(cluster.ExtraCA) + wholeLines(host.ExtraCA),
 	}
 	for _, registry := range cluster.PlainHTTPRegistries {
 		faults.check(inCluster+"plainHTTPRegistries", egress.CheckRegistry(registry))
@@ -34,6 +34,13 @@ func outside(cluster clusterconfig.Config, host Host, faults *Faults) node.Outsi
 		o.ClusterRanges = append(o.ClusterRanges, addresses)
 	}
 	return o
+}
+
+func wholeLines(text string) string {
+	if text == "" || strings.HasSuffix(text, "\n") {
+		return text
+	}
+	return text + "\n"
 }
 
 func mirrors(given []egress.Mirror, prefix string, faults *Faults) []egress.Mirror {
@@ -64,8 +71,9 @@ func CleanProxy(p egress.Proxy) (egress.Proxy, Faults) {
 	for i, entry := range p.NoProxy {
 		faults.check(fmt.Sprintf("proxy.noProxy[%d]", i), egress.CheckNoProxy(entry))
 	}
-	if p.Cluster && p.HTTPS == "" {
-		faults.check("proxy.cluster", errors.New("needs proxy.https (--proxy)"))
+	// A client would verify an https:// proxy by the cluster's CA, the only one that it trusts on such a connection.
+	if p.Cluster && !strings.HasPrefix(p.HTTPS, "http://") {
+		faults.check("proxy.cluster", errors.New("needs proxy.https (--proxy) to be an http:// address; what passes through stays encrypted"))
 	}
 	return p, faults
 }

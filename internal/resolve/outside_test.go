@@ -16,7 +16,7 @@ func TestTheHostAddsToTheClustersWayOut(t *testing.T) {
 	}
 	spec, err := Spec(Inputs{
 		Cluster: clusterconfig.Config{
-			NodeImage: "node", ExtraCA: "cluster\n", RegistryMirrors: []egress.Mirror{{Registry: "*", URL: "https://far"}},
+			NodeImage: "node", ExtraCA: "cluster", RegistryMirrors: []egress.Mirror{{Registry: "*", URL: "https://far"}},
 			CredentialProviders: []node.CredentialProvider{provider("a", "cluster.example"), provider("b", "cluster.example")},
 		},
 		Host: Host{

@@ -125,10 +125,13 @@ func TestAProxyAsTheOnlyWayOutToAPrivateRegistry(t *testing.T) {
 	if c.AwaitPod(t, first); first.Status.ContainerStatuses[0].ContainerID != container {
 		t.Errorf("the first pod's container was replaced: %+v", first.Status.ContainerStatuses[0])
 	}
-	shown := h.MustRun("journalctl", "--no-pager") + h.Berth("config", "check").Stdout + h.Berth("status", "-o", "json").Stdout +
-		h.Berth("logs", "containerd").Stdout + h.Berth("logs", "kubelet").Stdout +
-		h.Run("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "grep", "-rs", "", "/etc/berth", "/run/berth").Stdout
-	for _, secret := range []string{"open-sesame", "aG9zdHM6c2Vjb25k"} {
+	shown := h.MustRun("journalctl", "--no-pager") +
+		h.MustRun("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "sh", "-c", "grep -rs '' /etc/berth /run/berth; :")
+	wantText(t, "what any user can read", shown, "/run/berth/status.json")
+	for _, command := range []string{"config check", "status -o json", "logs containerd", "logs kubelet"} {
+		shown += wantSuccess(t, h.Berth(strings.Fields(command)...)).Stdout
+	}
+	for _, secret := range []string{"open-sesame", "aG9zdHM6c2Vjb25k", "$ecret", "from-the-vault"} {
 		if strings.Contains(shown, secret) {
 			t.Errorf("%s is in a log, a report or a file that any user can read", secret)
 		}

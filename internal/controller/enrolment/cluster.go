@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -46,6 +47,9 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 	var secret corev1.Secret
 	if err = s.live.Get(ctx, fleet.SystemObject(settings.PullSecret), &secret); err == nil {
 		g.PullCredentials, err = pullCredentials(secret.Data[corev1.DockerConfigJsonKey])
+	} else if !apierrors.IsNotFound(err) {
+		// A host that was told of new logins asks only until it has a grant.
+		return g, fmt.Errorf("read the pull secret: %w", err)
 	}
 	if err == nil {
 		g.LoginsRevision = clusterconfig.LoginsRevision(string(secret.UID), secret.Data[corev1.DockerConfigJsonKey])
@@ -92,7 +96,13 @@ func pullCredentials(config []byte) ([]enroll.PullCredential, error) {
 				return nil, fmt.Errorf("the auth of %s is not USER:PASSWORD in base64", registry)
 			}
 		}
+		if login.Password == "" {
+			continue
+		}
 		credentials = append(credentials, enroll.PullCredential{Registry: registry, Username: login.Username, Password: login.Password})
+	}
+	if len(credentials) == 0 {
+		return nil, errors.New("none of its logins has a password; hosts cannot use a credsStore or an identitytoken")
 	}
 	return credentials, nil
 }

@@ -112,7 +112,7 @@ func TestPullCredentials(t *testing.T) {
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
-	for _, bad := range []string{"", "hunter2", `{"auths": {"a": {"auth": "hunter2!"}}}`} {
+	for _, bad := range []string{"", "hunter2", `{"auths": {"a": {"auth": "hunter2!"}}}`, `{"auths": {"a": {}}, "credsStore": "x"}`} {
 		if _, err := pullCredentials([]byte(bad)); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q gave %v", bad, err)
 		}

@@ -13,6 +13,8 @@ import (
 
 func TestFailureBeforeTheFirstReadyReturnsToJoining(t *testing.T) {
 	m := &v1alpha3.Machine{Status: v1alpha3.MachineStatus{
+		Host:       &v1alpha3.HostSpec{Image: "i", ProvisioningFormat: v1alpha3.ProvisioningFormatIgnition},
+		Provider:   "p",
 		Identity:   &v1alpha3.IdentityStatus{KeyHash: "sha256:1"},
 		Conditions: []metav1.Condition{{Type: v1alpha3.MachineConditionAgentBootstrapped, Status: metav1.ConditionTrue}},
 	}}
@@ -53,7 +55,7 @@ func TestUnsupportedNamesOnlyWhatIsIgnored(t *testing.T) {
 		Identity:   &v1alpha3.IdentitySpec{AllowKeyFile: true},
 		Kubernetes: &v1alpha3.KubernetesSpec{Version: "v1.34.0", RegisterWithTaints: []string{"a=1:NoSchedule", "a=2:NoSchedule"}},
 	}})
-	const want = `Berth does not act on spec.agent.url, spec.ssh; spec.kubernetes.registerWithTaints: taint "a=2:NoSchedule" repeats`
+	const want = `Berth does not act on spec.host.image, spec.provider; spec.kubernetes.registerWithTaints: taint "a=2:NoSchedule" repeats`
 	if err != nil || got.Status != metav1.ConditionTrue || !strings.HasPrefix(got.Message, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}

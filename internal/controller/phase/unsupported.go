@@ -14,7 +14,7 @@ import (
 
 // actedOn lists the fields that Berth acts on, with all below them. Any other is unsupported, so that a field added
 // to the API is never ignored in silence.
-var actedOn = []string{"spec.identity", "spec.kubernetes", "spec.agent", "spec.ssh"}
+var actedOn = []string{"spec.identity", "spec.kubernetes", "spec.agent", "spec.ssh", "spec.host.provisioningFormat"}
 
 // unsupported names all in a Machine's spec that has no effect.
 func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
