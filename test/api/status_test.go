@@ -75,8 +75,8 @@ func TestPhaseFollowsTheHost(t *testing.T) {
 	nodeIs(corev1.ConditionTrue, "")
 	awaitPhase(t, c, h.name, v1alpha3.MachinePhaseReady, "")
 
-	awaitUnsupported(t, c, h.name, metav1.ConditionTrue, "spec.agent.version, spec.providerID")
-	editMachine(t, c, h.name, `{"spec":{"providerID":null,"agent":{"version":null}}}`)
+	awaitUnsupported(t, c, h.name, metav1.ConditionTrue, "does not act on spec.providerID")
+	editMachine(t, c, h.name, `{"spec":{"providerID":null}}`)
 	awaitUnsupported(t, c, h.name, metav1.ConditionFalse, "")
 	m := readMachine(t, c, h.name)
 	if got := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionProvisioned); got.Status != metav1.ConditionTrue || got.ObservedGeneration != 1 {

@@ -13,8 +13,6 @@ import (
 
 func TestFailureBeforeTheFirstReadyReturnsToJoining(t *testing.T) {
 	m := &v1alpha3.Machine{Status: v1alpha3.MachineStatus{
-		Host:       &v1alpha3.HostSpec{Image: "i", ProvisioningFormat: v1alpha3.ProvisioningFormatIgnition},
-		Provider:   "p",
 		Identity:   &v1alpha3.IdentityStatus{KeyHash: "sha256:1"},
 		Conditions: []metav1.Condition{{Type: v1alpha3.MachineConditionAgentBootstrapped, Status: metav1.ConditionTrue}},
 	}}
@@ -52,6 +50,8 @@ func TestUnsupportedNamesOnlyWhatIsIgnored(t *testing.T) {
 	got, err := unsupported(&v1alpha3.Machine{Spec: v1alpha3.MachineSpec{
 		SSH:        &v1alpha3.SSHSpec{Host: "h"},
 		Agent:      &v1alpha3.AgentSpec{Image: "i", URL: "u", LocalDNS: &v1alpha3.LocalDNSSpec{Enabled: true}},
+		Host:       &v1alpha3.HostSpec{Image: "i", ProvisioningFormat: v1alpha3.ProvisioningFormatIgnition},
+		Provider:   "p",
 		Identity:   &v1alpha3.IdentitySpec{AllowKeyFile: true},
 		Kubernetes: &v1alpha3.KubernetesSpec{Version: "v1.34.0", RegisterWithTaints: []string{"a=1:NoSchedule", "a=2:NoSchedule"}},
 	}})
