@@ -16,8 +16,11 @@ import (
 
 var (
 	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "mmdebstrap", "util-linux"}
-	labPackages   = []string{"iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci"}
-	vmPackages    = []string{"e2fsprogs", "qemu-system-x86"}
+	labPackages   = []string{
+		"curl", "dash", "git", "iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "openssl", "rpm", "shellcheck",
+		"swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci",
+	}
+	vmPackages = []string{"e2fsprogs", "qemu-system-x86"}
 
 	imagesOnly = flag.Bool("images", false, "install only what building the node image needs")
 	vm         = flag.Bool("vm", false, "also fetch what only make test-vm needs")

@@ -45,9 +45,11 @@ func with(tree parts.Tree, packages []string) parts.Tree {
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {
 	var all errgroup.Group
-	for _, tree := range []parts.Tree{
-		serversTree, hostTree, vmTree, with(hostTree, FirewallPackages), with(hostTree, SSHPackages), with(hostTree, []string{"rpm"}),
-	} {
+	trees := []parts.Tree{serversTree, hostTree, vmTree}
+	for _, packages := range [][]string{FirewallPackages, PackageManagers, SSHPackages, {"rpm"}} {
+		trees = append(trees, with(hostTree, packages))
+	}
+	for _, tree := range trees {
 		all.Go(func() error {
 			_, err := tree.Dir(ctx)
 			return err
