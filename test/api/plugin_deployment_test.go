@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -94,6 +96,43 @@ func installExplainsAStuckRollout(t *testing.T, c *lab.ControlPlane) {
 		inBerthSystem(t, c, "patch", "pod", pod, "--subresource=status", "--type=merge", "-p", `{"status": `+tc.status+`}`)
 		pluginSays(t, c, []string{"install", "--timeout=100ms", "--skip-signing-check"}, 1, "is applied but not ready", tc.says)
 	}
+}
+
+func budgetHoldsWhileItHelps(t *testing.T, c *lab.ControlPlane) {
+	pluginSays(t, c, []string{"install", "--no-wait", "--controller-kubeconfig", c.ControllerKubeconfig}, 0)
+	c.StartController(t)
+	two := func() []corev1.Pod {
+		var pods corev1.PodList
+		lab.Await(t, "two pods", func() error {
+			succeed(t, c.Client.List(t.Context(), &pods, client.MatchingLabels{clusterconfig.NameLabel: "berth-controller"}))
+			if len(pods.Items) != 2 {
+				return fmt.Errorf("there are %d", len(pods.Items))
+			}
+			return nil
+		})
+		return pods.Items
+	}
+	report := func(pod corev1.Pod, status string) {
+		succeed(t, c.Client.Status().Patch(t.Context(), &pod, mergePatch(`{"status": `+status+`}`)))
+	}
+	evict := func(pod corev1.Pod) error {
+		return c.Client.SubResource("eviction").Create(t.Context(), &pod, &policyv1.Eviction{})
+	}
+
+	pods := two()
+	for _, pod := range pods {
+		report(pod, `{"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}`)
+	}
+	lab.Await(t, "the first eviction", func() error { return evict(pods[0]) })
+	if err := evict(pods[1]); !apierrors.IsTooManyRequests(err) {
+		t.Fatalf("the last replica was not kept while another may start: %v", err)
+	}
+	for _, pod := range two() {
+		if pod.Name != pods[1].Name {
+			report(pod, `{"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}`)
+		}
+	}
+	lab.Await(t, "the eviction of the last replica", func() error { return evict(pods[1]) })
 }
 
 func installBehindLoadBalancer(t *testing.T, c *lab.ControlPlane) {

@@ -29,6 +29,7 @@ func TestInstallation(t *testing.T) {
 		{"controller kubeconfig", installWritesKubeconfig},
 		{"node port", installBehindNodePort},
 		{"stuck rollout", installExplainsAStuckRollout},
+		{"budget", budgetHoldsWhileItHelps},
 		{"load balancer", installBehindLoadBalancer},
 		{"host network", installOnHostNetwork},
 		{"versions", installKeepsToVersions},
