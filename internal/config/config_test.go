@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/berth-project/berth/internal/golden"
 	"github.com/berth-project/berth/internal/resolve"
@@ -53,6 +54,30 @@ func TestOrdinaryFilesReadLikeCleanOnes(t *testing.T) {
 		if diff := cmp.Diff(want, load(t, Source{File: write(t, dir, "variant", text)})); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
+	}
+}
+
+func TestEmptyListIsNone(t *testing.T) {
+	text := valid + "node: {credentialProviders: [{name: a, matchImages: [a.example], args: []}]}"
+	if args := load(t, Source{File: write(t, t.TempDir(), "config", text)}).Node.CredentialProviders[0].Args; args != nil {
+		t.Errorf("got %#v", args)
+	}
+}
+
+func TestNoCertificateOfABundleIsLost(t *testing.T) {
+	// It returns a certificate and its CA.
+	pair, _, err := cert.GenerateSelfSignedCertKey("a.example", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	two := string(pair)
+	for name, joined := range map[string]string{"no last line end": strings.TrimSpace(two) + two, "a byte order mark": two + "\ufeff" + two} {
+		if got, err := cleanPEM([]byte(joined)); err != nil || got != two+two {
+			t.Errorf("files joined with %s: %v\n%s", name, err, got)
+		}
+	}
+	if _, err := cleanPEM(pair[:len(pair)-100]); err == nil || !strings.Contains(err.Error(), "only 1 of its 2") {
+		t.Errorf("a bundle that is cut short: %v", err)
 	}
 }
 

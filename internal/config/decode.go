@@ -80,7 +80,10 @@ func (d *decoder) decode(n *yaml.Node, into reflect.Value, path string) {
 			d.fail(n, path, "must be a list")
 			return
 		}
-		into.Set(reflect.MakeSlice(into.Type(), len(n.Content), len(n.Content)))
+		// An empty list is nil, as it is once stored, or the two would pass for different settings.
+		into.SetZero()
+		into.Grow(len(n.Content))
+		into.SetLen(len(n.Content))
 		for i, item := range n.Content {
 			d.decode(item, into.Index(i), fmt.Sprintf("%s[%d]", path, i))
 		}

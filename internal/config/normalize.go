@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"fmt"
 	"net/url"
 	"path"
@@ -102,9 +103,14 @@ func normalizeCA(bundle, file *string, field string, ms *Mistakes) {
 
 // cleanPEM keeps the certificates alone, so that neither comments nor a stray private key are installed.
 func cleanPEM(text []byte) (string, error) {
-	certificates, err := cert.ParseCertsPEM(text)
+	// The parser passes over a damaged block in silence, and over one that starts in mid-line, as after `cat a b`.
+	begin := []byte("-----BEGIN CERTIFICATE-----")
+	certificates, err := cert.ParseCertsPEM(bytes.ReplaceAll(text, begin, append([]byte("\n"), begin...)))
 	if err != nil {
 		return "", fmt.Errorf("must hold certificates in PEM form: %w", err)
+	}
+	if all := bytes.Count(text, begin); len(certificates) < all {
+		return "", fmt.Errorf("only %d of its %d certificates can be read; copy the others again", len(certificates), all)
 	}
 	clean, err := cert.EncodeCertificates(certificates...)
 	return string(clean), err
