@@ -42,8 +42,14 @@ func configCommand() *cobra.Command {
 		cfg.StateDir, cfg.Identity.TPM = string(cfg.State()), cfg.Identity.TPMPath()
 		cfg.Node.Proxy = cfg.Node.Proxy.Redacted()
 		cfg.Node.Downloads = resolve.RedactedDownloads(cfg.Node.Downloads)
+		const hidden = "(hidden)"
+		for _, p := range cfg.Node.CredentialProviders {
+			for i := range p.Env {
+				p.Env[i].Value = hidden
+			}
+		}
 		if cfg.Join.Token != "" {
-			cfg.Join.Token = "(hidden)"
+			cfg.Join.Token = hidden
 		}
 		text, err := cfg.YAML()
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/util/cert"
@@ -26,6 +27,8 @@ type joinFlags struct {
 	// given has only the fields that a flag has set.
 	given config.Config
 	proxy *egressflags.Flags
+	// inherited is the proxy that was taken from the environment, if one was.
+	inherited egress.Proxy
 }
 
 func addJoinFlags(cmd *cobra.Command) *joinFlags {
@@ -66,7 +69,8 @@ func (j *joinFlags) source(args []string, joined *membership) config.Source {
 	s := config.Source{File: j.file, DropIns: hostpath.DropInDir, Edit: func(c *config.Config) {
 		c.Override(j.given)
 		if !c.Node.Proxy.Set() && joined == nil {
-			c.Node.Proxy = egress.ProxyFromEnvironment()
+			j.inherited = egress.ProxyFromEnvironment()
+			c.Node.Proxy = j.inherited
 		}
 		j.proxy.ApplyTo(&c.Node.Proxy)
 		if joined != nil {
@@ -83,6 +87,11 @@ func (j *joinFlags) source(args []string, joined *membership) config.Source {
 func (j *joinFlags) load(source config.Source, joined *membership) (config.Config, config.Mistakes) {
 	cfg, err := source.Load()
 	mistakes, _ := errors.AsType[config.Mistakes](err)
+	for i, m := range mistakes {
+		if j.inherited.Set() && strings.HasPrefix(m.Field, "node.proxy.") {
+			mistakes[i].Message += ` (HTTPS_PROXY, HTTP_PROXY and NO_PROXY apply unless flags replace them; --proxy="" uses none)`
+		}
+	}
 	if cfg.Node.Bundle != "" && (joined == nil || j.given.Node.Bundle != "") {
 		if bundle, err := oci.OpenBundle(cfg.Node.Bundle); err != nil {
 			mistakes = append(mistakes, config.Mistake{Field: "node.bundle", Message: err.Error()})
