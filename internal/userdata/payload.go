@@ -40,8 +40,8 @@ type payload struct {
 	Environment  []string
 
 	// These are paths on the host.
-	Dir, UnitDir, Link, AgentUnit string
-	Joined, Installed, Stamp      string
+	Dir, UnitDir, Link, Agent, AgentUnit string
+	Joined, Installed, Stamp             string
 }
 
 func newPayload(in Install, script string) (payload, error) {
@@ -57,8 +57,8 @@ func newPayload(in Install, script string) (payload, error) {
 		URL: controller.URL, CAHash: controller.CAHash, ProxyCluster: c.Node.Proxy.Cluster,
 		Environment: slices.Concat(source.environment(), c.Node.Proxy.Environment()),
 		Dir:         hostpath.FirstBootDir, UnitDir: hostpath.UnitDir, Link: hostpath.FirstBootLink,
-		AgentUnit: hostpath.UnitDir + "/" + hostpath.AgentUnit,
-		Joined:    filepath.ToSlash(state.Credential()), Installed: filepath.ToSlash(state.Config()), Stamp: filepath.ToSlash(state.Stamp()),
+		Agent: filepath.ToSlash(state.Binary()), AgentUnit: hostpath.UnitDir + "/" + hostpath.AgentUnit,
+		Joined: filepath.ToSlash(state.Credential()), Installed: filepath.ToSlash(state.Config()), Stamp: filepath.ToSlash(state.Stamp()),
 	}
 	// The script needs the certificates as files, and there is no room to carry them twice.
 	extraCA := c.Node.ExtraCA
@@ -77,7 +77,7 @@ func newPayload(in Install, script string) (payload, error) {
 func (p *payload) addUnit() error {
 	start, errStart := p.execute("start.sh")
 	unit, errUnit := p.execute("unit")
-	p.Files = append(p.Files, file{Name: "start.sh", Text: string(start)})
+	p.Files = append(p.Files, file{Name: "start.sh", Text: compact(start)})
 	p.Unit = file{Name: hostpath.FirstBootUnit, Text: compact(unit)}
 	return errors.Join(errStart, errUnit)
 }

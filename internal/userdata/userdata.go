@@ -78,6 +78,6 @@ func tooLarge(c config.Config, size int) error {
 	c.Node.ExtraCA, c.Controller.CA = "", ""
 	rest, _ := c.YAML()
 	return fmt.Errorf("the user data would be %d bytes in base64, and must stay under %d: the extra CAs take %d bytes, "+
-		"the controller's CA %d and the other settings %d\nKeep only the certificates that hosts need, "+
-		"or put settings in the image, under /etc/berth/config.d", size, MaxSize, extraCA, ca, len(rest))
+		"the controller's CA %d and the other settings %d\nKeep only the CAs that the agent's download, apt and dnf need, "+
+		"and give the others to `kubectl berth install --extra-ca`; settings can go in the image, under /etc/berth/config.d", size, MaxSize, extraCA, ca, len(rest))
 }

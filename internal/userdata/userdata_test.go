@@ -151,6 +151,20 @@ func TestUsersTextStaysText(t *testing.T) {
 	}
 }
 
+func TestFirstBootOfAHostJoinedByHandDownloadsNothing(t *testing.T) {
+	p, err := newPayload(example(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	joined := fmt.Sprintf("mount -t tmpfs tmpfs /var/lib; mount -t tmpfs tmpfs %s; install -D /bin/echo %s; touch %s %s; sh -s",
+		p.UnitDir, p.Agent, p.Joined, p.AgentUnit)
+	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--net", "sh", "-ec", joined)
+	cmd.Stdin = strings.NewReader(text(t)(p.execute("start.sh")))
+	if got := text(t)(cmd.CombinedOutput()); got != "join --first-boot\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestSourceIsChecked(t *testing.T) {
 	sum := strings.Repeat("ab", 32)
 	for given, want := range map[Source]Source{

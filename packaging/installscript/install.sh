@@ -50,13 +50,13 @@ parse() {
 # /tmp and /run often forbid programs, and would lose an unfinished download at a reboot.
 workplace() {
 	for work in /var/lib/berth-install /opt/berth-install; do
-		if mkdir -p "$work/none" && echo : >"$work/try" && chmod +x "$work/try" && "$work/try"; then
+		if { mkdir -p "$work/none" && echo : >"$work/try" && chmod +x "$work/try" && "$work/try"; } 2>/dev/null; then
 			exec 4<"$work"
 			flock -n 4 || later "another installation is running"
 			trap '[ $? = 75 ] || [ "$boot" ] || rm -rf "$work"' EXIT
 			trap 'exit 1' HUP INT TERM
 			return
-		fi 2>/dev/null
+		fi
 		rm -rf "$work" 2>/dev/null || :
 	done
 	fail "neither /var/lib nor /opt can hold a program: they are full, read-only or mounted noexec"

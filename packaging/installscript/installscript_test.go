@@ -204,6 +204,12 @@ func TestInstalledAgentIsUsedUnlessAnotherIsAskedFor(t *testing.T) {
 	}
 }
 
+func TestSecondInstallationSaysWhyItStops(t *testing.T) {
+	t.Parallel()
+	h := host{setup: "mkdir " + hostpath.InstallDir + "; exec 9<" + hostpath.InstallDir + "; flock 9"}
+	h.run(t, newSite(t).args()...).wantFailure(t, 75, "another installation is running")
+}
+
 func TestAtFirstBootOnlyWhatNeedsAPersonGoesToTheConsole(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -79,7 +79,7 @@ func TestUserDataOutlastsABadFirstBoot(t *testing.T) {
 		t.Fatal("the first-boot unit outlived a reset")
 	}
 
-	h.MustRun("sh", "/root/user-data")
+	h.MustRun("sh", "-c", "cat /root/user-data | bash")
 	h.PowerCycle()
 	awaitFirstBootLog(t, h, "cannot fetch "+h.Cluster.Endpoint)
 	if after := h.MustRun("systemctl", "show", "--property=After", "multi-user.target"); strings.Contains(after, hostpath.FirstBootUnit) {
@@ -104,6 +104,7 @@ func TestUserDataOutlastsABadFirstBoot(t *testing.T) {
 
 	// Some platforms run their script at each boot.
 	wantText(t, "a second run", h.MustRun("sh", "/root/user-data"), "already joined")
+	wantText(t, "a unit that is still trying", h.MustRun(hostpath.DefaultState.Binary(), "join", "--first-boot"), "has joined before")
 	wantSuccess(t, h.Berth("reset"))
 	wantText(t, "a run after the reset", h.MustRun("sh", "/root/user-data"), "was reset")
 	wantNoFirstBoot(t, h)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -47,7 +48,11 @@ func (b firstBoot) join(ctx context.Context, flags *joinFlags, args []string, ti
 	}
 	// The name is fixed at the join, and a host that has no network yet may still get another from DHCP.
 	if slices.ContainsFunc(checked.Findings, func(f bootstrap.Finding) bool { return f.Check == "controller" }) {
-		return tryLater
+		// The checks give up sooner than a slow link answers, or a host whose first name server is down.
+		c := cfg.Controller
+		if (controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA, Proxy: cfg.Node.Proxy}).Probe(ctx) != nil {
+			return tryLater
+		}
 	}
 	if now, _ := source.Load(); now.Name != cfg.Name {
 		fmt.Fprintln(b.journal, "The host's name has just changed.")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Joins this host to a Berth cluster, in the background. Follow it with: journalctl -fu {{.Unit.Name}}
+# Joins this host to a Berth cluster, in the background.
 # shellcheck disable=SC2016
 {
 {{template "root"}}

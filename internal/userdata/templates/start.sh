@@ -1,5 +1,7 @@
 #!/bin/sh
 # shellcheck disable=SC2016
+# Someone may have joined the host by hand because the download keeps failing. Its agent then removes this unit.
+[ -e {{.Joined}} ] && [ -e {{.AgentUnit}} ] && exec {{.Agent}} join --first-boot
 dir={{.Dir}}
 {{template "run" .}} --first-boot
 # berth deletes this file once the agent is installed.
