@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -129,8 +128,8 @@ func (f tokenFlags) spec(forMachine bool) (jointoken.Spec, error) {
 	}
 	ms.check("ttl", checkPositive(f.ttl))
 	s.ExpiresAt = time.Now().UTC().Add(f.ttl)
-	s.Labels = parseLabels("label", f.labels, &ms)
-	s.NodeLabels = parseLabels("node-label", f.nodeLabels, &ms)
+	s.Labels = parsePairs("label", f.labels, node.CheckLabel, &ms)
+	s.NodeLabels = parsePairs("node-label", f.nodeLabels, node.CheckLabel, &ms)
 	for _, taint := range s.Taints {
 		_, err := node.ParseTaint(taint)
 		ms.check("taint", err)
@@ -140,19 +139,6 @@ func (f tokenFlags) spec(forMachine bool) (jointoken.Spec, error) {
 		return s, err
 	}
 	return s, s.Validate()
-}
-
-func parseLabels(flag string, pairs []string, ms *mistakes) map[string]string {
-	labels := map[string]string{}
-	for _, pair := range pairs {
-		key, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
-		ms.check(flag, node.CheckLabel(key, value))
-		if earlier, ok := labels[key]; ok && earlier != value {
-			ms.check(flag, fmt.Errorf("%s is given as both %q and %q", key, earlier, value))
-		}
-		labels[key] = value
-	}
-	return labels
 }
 
 // createToken gathers all that the join command needs first, so that a failure leaves no token behind.
