@@ -13,26 +13,33 @@ const module = "github.com/berth-project/berth/"
 // allowed gives, for each package outside cmd and test, those of Berth's packages that it may import. A name that
 // ends in a slash stands for all below it.
 var allowed = map[string]string{
-	"agent": `agent/internal/download api/v1alpha3 bootstrap controllerlink internal/config internal/cri
-		internal/durable internal/egress internal/enroll internal/hostpath internal/image
-		internal/ledger internal/lockfile internal/network internal/node internal/operation
-		internal/resolve internal/status internal/systemd internal/version nspawn`,
-	"agent/internal/download": `internal/durable`,
+	"agent": `agent/internal/download agent/internal/preload api/v1alpha3 bootstrap controllerlink
+		internal/config internal/cri internal/durable internal/egress internal/enroll
+		internal/fetch internal/hostpath internal/image internal/ledger internal/lockfile
+		internal/network internal/node internal/operation internal/programs
+		internal/programs/download internal/resolve internal/selinux internal/status
+		internal/systemd internal/version nspawn`,
+	"agent/internal/download": `internal/durable internal/fetch`,
+	"agent/internal/preload":  `internal/durable internal/image internal/image/oci nspawn`,
 	"api/v1alpha3":            ``,
-	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/hostpath
-		internal/image internal/ledger internal/lockfile internal/network internal/node
-		internal/residue internal/sysctl internal/systemd packaging/units tpm`,
+	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/firewall
+		internal/hostpath internal/image internal/ledger internal/lockfile internal/network
+		internal/node internal/residue internal/selinux internal/sysctl internal/systemd
+		internal/version packaging/units tpm`,
 	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
-		internal/hostpath internal/textfile internal/version tpm`,
+		internal/fetch internal/hostpath internal/textfile internal/version tpm`,
 	"internal/ca":              `internal/enroll`,
 	"internal/cli/egressflags": `internal/egress`,
 	"internal/cli/host": `agent bootstrap controllerlink internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/config internal/egress internal/enroll internal/hostpath
-		internal/image internal/lockfile internal/status internal/systemd nspawn`,
+		internal/image internal/image/oci internal/lockfile internal/resolve internal/selinux
+		internal/status internal/systemd internal/textfile internal/version nspawn`,
 	"internal/cli/output": ``,
-	"internal/cli/plugin": `api/v1alpha3 internal/cli/output internal/cli/versioncmd internal/clusterconfig
-		internal/enroll internal/jointoken internal/node internal/operation internal/resolve
-		internal/textfile packaging/manifests`,
+	"internal/cli/plugin": `api/v1alpha3 internal/ca internal/cli/egressflags internal/cli/output
+		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress
+		internal/enroll internal/image/oci internal/image/transfer internal/jointoken
+		internal/node internal/operation internal/resolve internal/sshinstall internal/textfile
+		internal/userdata internal/version packaging/manifests`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
 	"internal/clusterconfig":  `internal/egress internal/node`,
 	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/resolve
@@ -40,40 +47,56 @@ var allowed = map[string]string{
 	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/fleet`,
 	// One rule for all of the controller's concerns, none of which may import another.
 	"internal/controller/": `api/v1alpha3 internal/ca internal/clusterconfig internal/enroll internal/fleet
-		internal/jointoken internal/node internal/operation packaging/manifests tpm`,
-	"internal/cri":              ``,
-	"internal/durable":          ``,
-	"internal/egress":           ``,
-	"internal/enroll":           `tpm`,
-	"internal/erase":            ``,
-	"internal/fleet":            `api/v1alpha3 internal/clusterconfig internal/node internal/operation`,
-	"internal/golden":           ``,
-	"internal/hostpath":         ``,
-	"internal/image":            `internal/durable internal/image/layer`,
-	"internal/image/layer":      ``,
-	"internal/isolated":         ``,
-	"internal/jointoken":        `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
-	"internal/ledger":           `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
-	"internal/lockfile":         ``,
-	"internal/network":          ``,
-	"internal/node":             `internal/egress`,
-	"internal/operation":        `api/v1alpha3 internal/enroll`,
-	"internal/parts":            `internal/durable`,
-	"internal/residue":          `internal/durable internal/erase internal/lockfile`,
-	"internal/resolve":          `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/node`,
-	"internal/status":           `internal/durable internal/hostpath`,
-	"internal/swtpm":            ``,
-	"internal/sysctl":           ``,
-	"internal/systemd":          ``,
-	"internal/textfile":         ``,
-	"internal/version":          ``,
-	"nspawn":                    `internal/durable internal/image internal/sysctl internal/systemd`,
-	"packaging/crds":            ``,
-	"packaging/manifests":       `internal/clusterconfig packaging/crds`,
-	"packaging/nodeimage":       `internal/parts`,
-	"packaging/nodeimage/build": `internal/parts packaging/nodeimage`,
-	"packaging/units":           `internal/hostpath`,
-	"tpm":                       ``,
+		internal/jointoken internal/node internal/operation packaging/installscript
+		packaging/manifests tpm`,
+	"internal/cri":               ``,
+	"internal/durable":           ``,
+	"internal/egress":            ``,
+	"internal/enroll":            `tpm`,
+	"internal/erase":             ``,
+	"internal/fetch":             ``,
+	"internal/firewall":          ``,
+	"internal/fleet":             `api/v1alpha3 internal/clusterconfig internal/node internal/operation`,
+	"internal/golden":            ``,
+	"internal/hostpath":          ``,
+	"internal/image":             `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
+	"internal/image/layer":       ``,
+	"internal/image/oci":         `internal/egress internal/fetch`,
+	"internal/image/transfer":    `internal/egress internal/image/oci`,
+	"internal/isolated":          ``,
+	"internal/jointoken":         `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
+	"internal/ledger":            `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
+	"internal/lockfile":          ``,
+	"internal/network":           ``,
+	"internal/node":              `internal/egress internal/programs`,
+	"internal/operation":         `api/v1alpha3 internal/enroll`,
+	"internal/parts":             `internal/durable internal/programs internal/programs/download`,
+	"internal/programs":          ``,
+	"internal/programs/download": `internal/fetch internal/image internal/programs internal/textfile`,
+	"internal/residue":           `internal/durable internal/erase internal/lockfile`,
+	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/node
+		internal/programs`,
+	"internal/selinux": ``,
+	"internal/sshinstall": `api/v1alpha3 internal/config internal/enroll internal/jointoken internal/sshinstall/remote
+		internal/userdata tpm`,
+	"internal/sshinstall/remote": `internal/textfile`,
+	"internal/status":            `internal/durable internal/hostpath`,
+	"internal/swtpm":             ``,
+	"internal/sysctl":            ``,
+	"internal/systemd":           ``,
+	"internal/textfile":          ``,
+	"internal/userdata":          `api/v1alpha3 internal/config internal/enroll internal/hostpath packaging/installscript`,
+	"internal/version":           ``,
+	"nspawn":                     `internal/durable internal/image internal/selinux internal/sysctl internal/systemd`,
+	"packaging/controllerimage":  `internal/parts`,
+	"packaging/crds":             ``,
+	"packaging/dist":             `internal/cli/host internal/cli/plugin internal/version`,
+	"packaging/images":           `internal/parts packaging/controllerimage packaging/manifests packaging/nodeimage`,
+	"packaging/installscript":    ``,
+	"packaging/manifests":        `internal/clusterconfig internal/version packaging/crds`,
+	"packaging/nodeimage":        `internal/parts`,
+	"packaging/units":            `internal/hostpath`,
+	"tpm":                        ``,
 }
 
 // forbidden gives the libraries that a package must not reach, however indirectly.
@@ -135,6 +158,22 @@ func TestLibrariesKeptOut(t *testing.T) {
 			if i := slices.IndexFunc(p.deps, func(dep string) bool { return strings.HasPrefix(dep, prefix) }); i >= 0 {
 				t.Errorf("%s depends on %s", p.name, p.deps[i])
 			}
+		}
+	}
+}
+
+// Compiling the plugin for Windows would take minutes. A package that needs Linux is the usual way to break that build.
+func TestThePluginNeedsNoUnix(t *testing.T) {
+	list := exec.Command("go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"cmd/kubectl-berth")
+	list.Env = append(list.Environ(), "GOOS=windows")
+	list.Stderr = t.Output()
+	out, err := list.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range strings.Lines(string(out)) {
+		if names := strings.Fields(line); slices.Contains(names[1:], "golang.org/x/sys/unix") {
+			t.Errorf("on Windows, %s imports golang.org/x/sys/unix", names[0])
 		}
 	}
 }
