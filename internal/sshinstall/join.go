@@ -53,13 +53,14 @@ func (in *Installer) send(ctx context.Context, conn *remote.Conn, m *v1alpha3.Ma
 	progress("installing the agent")
 	limited, cancel := context.WithTimeoutCause(ctx, installTimeout, fmt.Errorf("it took more than %s", installTimeout))
 	defer cancel()
+	before := askAgent(limited, conn, install.Config)
 	if out, err := conn.Run(limited, script); err != nil {
 		return outcome{reasonInstallFailed, "the install did not finish: " + err.Error()}
 	} else if out.Code != 0 {
 		return outcome{reasonInstallFailed, "the install failed: " + out.Cause()}
 	}
 	progress("waiting for the host to enrol")
-	return in.awaitEnrolment(ctx, conn, m, install.Config)
+	return in.awaitEnrolment(ctx, conn, m, install.Config, before)
 }
 
 // prepare becomes root, and chooses the host's key unless the caller has. A key file needs the Machine's leave.
@@ -82,13 +83,15 @@ func (in *Installer) prepare(ctx context.Context, conn *remote.Conn, m *v1alpha3
 }
 
 // awaitEnrolment also asks the host, which alone knows why it has not enrolled, and whether it has enrolled again.
-func (in *Installer) awaitEnrolment(ctx context.Context, conn *remote.Conn, m *v1alpha3.Machine, cfg config.Config) error {
+func (in *Installer) awaitEnrolment(ctx context.Context, conn *remote.Conn, m *v1alpha3.Machine, cfg config.Config, before agentReport) error {
 	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
 	defer cancel()
-	cause, again := "see `berth status` on the host", hasHost(m)
+	// Without a pin, a credential on the host is one from before, and the token is still needed.
+	enrolled := func(m *v1alpha3.Machine) bool { return hasHost(m) && m.Status.Identity != nil }
+	cause, again := "see `berth status` on the host", enrolled(m)
 	for pause := time.Second; ctx.Err() == nil; pause = min(2*pause, 10*time.Second) {
 		turn, endTurn := context.WithTimeout(ctx, pause)
-		_, err := in.view.await(turn, m, func(now *v1alpha3.Machine) bool { return !again && hasHost(now) })
+		_, err := in.view.await(turn, m, func(now *v1alpha3.Machine) bool { return !again && enrolled(now) })
 		endTurn()
 		if err == nil || errors.Is(err, errGone) {
 			return err
@@ -97,8 +100,7 @@ func (in *Installer) awaitEnrolment(ctx context.Context, conn *remote.Conn, m *v
 		if report.Identity != nil && again {
 			return nil
 		}
-		// Until the agent has answered, its problems are those of an earlier install.
-		if len(report.Problems) == 0 || report.Agent.Running && report.Agent.Answered < max(report.Agent.Asked, 1) {
+		if len(report.Problems) == 0 || report.stale(before) {
 			continue
 		}
 		problem := report.Problems[0]
@@ -113,13 +115,22 @@ func (in *Installer) awaitEnrolment(ctx context.Context, conn *remote.Conn, m *v
 type agentReport struct {
 	Identity *struct{}
 	Agent    struct {
-		Running         bool
-		Asked, Answered int
+		Running              bool
+		PID, Asked, Answered int
 	}
 	Problems []struct {
 		Reason, Message string
 		NeedsPerson     bool
 	}
+}
+
+// stale reports whether the problems may be those of an earlier install, such as a token that has been deleted since.
+// An agent counts a request only once it has finished the attempt under way, which with a real TPM takes seconds.
+func (r agentReport) stale(before agentReport) bool {
+	if r.Agent.PID != before.Agent.PID {
+		before = agentReport{}
+	}
+	return r.Agent.Running && r.Agent.Answered <= before.Agent.Asked
 }
 
 // askAgent returns an empty report if there is none to be had.
