@@ -62,19 +62,13 @@ func survey(ctx context.Context, store *image.Store, img image.Image) (found pro
 	if err != nil {
 		return found, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
-	defer cancel()
-	err = nspawn.ExamineImage(layers, func(tree nspawn.Tree) error {
+	err = nspawn.ExamineImage(layers, inTime(ctx, img.Ref, func(ctx context.Context, tree nspawn.Tree) error {
 		if err := checkSystem(ctx, tree); err != nil {
 			return unusable(img.Ref, err)
 		}
 		found = programs.Survey(ctx, tree)
-		// A program that ran out of time is not one that has no version.
-		if ctx.Err() != nil {
-			return fmt.Errorf("asking the programs of %s for their versions: %w", img.Ref, ctx.Err())
-		}
 		return nil
-	})
+	}))
 	return found, err
 }
 

@@ -41,9 +41,7 @@ func stage(ctx context.Context, state hostpath.State, slotName string, spec node
 	if err := bootstrap.LoadModules(ctx, state); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
-	defer cancel()
-	return next, slot.Examine(func(tree nspawn.Tree) (err error) {
+	return next, slot.Examine(inTime(ctx, spec.Image, func(ctx context.Context, tree nspawn.Tree) (err error) {
 		for _, d := range c.downloads {
 			if err := d.Verify(ctx, tree); err != nil {
 				return newProblem(reasonDownloadUnusable, needsPerson, "%v", err)
@@ -53,7 +51,19 @@ func stage(ctx context.Context, state hostpath.State, slotName string, spec node
 			return unusable(spec.Image, err)
 		}
 		return nil
-	})
+	}))
+}
+
+// inTime bounds a look at an image. A program that ran out of time says nothing about the image, so neither does look.
+func inTime(ctx context.Context, image string, look func(context.Context, nspawn.Tree) error) func(nspawn.Tree) error {
+	return func(tree nspawn.Tree) error {
+		ctx, cancel := context.WithTimeout(ctx, examineTimeout)
+		defer cancel()
+		if err := look(ctx, tree); ctx.Err() == nil {
+			return err
+		}
+		return fmt.Errorf("the programs of %s did not tell their versions within %s; the host may be overloaded", image, examineTimeout)
+	}
 }
 
 func unusable(image string, cause error) error {
