@@ -60,8 +60,8 @@ func (j *join) steps() []step {
 }
 
 func (j *join) enrol(ctx context.Context) error {
-	// The API server's address and the registry's password come from the controller, and may have been corrected there.
-	if p := j.attempt.problem; p != nil && (p.Reason == reasonAPIServerUnreachable || p.Reason == reasonImageAccessDenied) {
+	// The API server's address comes from the controller, and may have been corrected there.
+	if p := j.attempt.problem; p != nil && p.Reason == reasonAPIServerUnreachable {
 		_ = j.link.Renew(ctx) // If it fails, the old credential still stands, and the link reports why.
 	}
 	if err := j.link.Connect(ctx); err != nil {
@@ -86,7 +86,7 @@ func (j *join) readSettings(ctx context.Context) error {
 
 func (j *join) pull(ctx context.Context) (err error) {
 	j.certificate = sync.OnceValue(func() error { return j.ensureCertificate(ctx, j.spec.Name) })
-	go j.certificate() //nolint:errcheck // The next step takes the result.
+	go j.certificate() //nolint:errcheck // A later step takes the result.
 
 	j.image, err = j.pullImage(ctx, j.spec)
 	return err
