@@ -59,6 +59,10 @@ func (c Client) Identify(ctx context.Context, d programs.Download) (v Verifiable
 	if errors.Is(err, fetch.ErrNotFound) {
 		return v, failed(v.Download, v.url, fmt.Errorf("%w: it has no %s; check %s and the address, or set %s", ErrNoChecksum, name, d.Fields().Version, pin))
 	}
+	if errors.Is(err, fetch.ErrUnfit) {
+		// A bucket answers 403 for a file that it lacks, and a signed address opens only the one file.
+		err = fmt.Errorf("%w; if it is not published there, set %s", err, pin)
+	}
 	if err != nil {
 		return v, failed(v.Download, v.url, fmt.Errorf("get %s: %w", name, err))
 	}

@@ -169,7 +169,7 @@ func TestFailuresNameFieldHostAndCause(t *testing.T) {
 	}{
 		{map[string]string{cniFile: "x"}, ErrNoChecksum, "or set spec.agent.downloads.cni.sha256.amd64"},
 		{map[string]string{cniFile + ".sha256": "<html>"}, ErrNoChecksum, "has no SHA-256 sum"},
-		{map[string]string{cniFile + ".sha256": "forbidden"}, ErrRefused, "403"},
+		{map[string]string{cniFile + ".sha256": "forbidden"}, ErrRefused, "set spec.agent.downloads.cni.sha256.amd64"},
 		{map[string]string{cniFile + ".sha256": sumOf("x")}, ErrNotFound, "check spec.agent.downloads.cni.version"},
 		{map[string]string{cniFile + ".sha256": sumOf("x"), cniFile: "y"}, ErrMismatch, "correct the published " + cniFile + ".sha256"},
 		{served("this is no archive at all"), ErrContent, "gzip"},
