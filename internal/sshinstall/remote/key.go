@@ -36,7 +36,10 @@ func ParseKey(raw []byte) (Key, error) {
 	if err != nil {
 		return Key{}, errors.New("it is not text")
 	}
-	text = append(bytes.TrimSpace(text), '\n')
+	if text = bytes.TrimSpace(text); len(text) == 0 {
+		return Key{}, errors.New("it is empty")
+	}
+	text = append(text, '\n')
 	signer, err := ssh.ParsePrivateKey(text)
 	if err == nil {
 		return Key{name: "the key " + ssh.FingerprintSHA256(signer.PublicKey()), signer: signer}, nil

@@ -83,7 +83,7 @@ func TestKeysAsPeopleStoreThem(t *testing.T) {
 		generate("-t", "ed25519", "-a", "1", "-N", "a passphrase"):   "has a passphrase",
 		generate("-t", "ecdsa", "-m", "PEM", "-N", "a passphrase"):   "has a passphrase",
 		generate("-t", "ecdsa", "-m", "PKCS8", "-N", "a passphrase"): "has a passphrase",
-		pair.Public: "is a public key", "PuTTY-User-Key-File-3: ssh-ed25519": "puttygen", pair.Private[:200]: "is not an", "": "is not an",
+		pair.Public: "is a public key", "PuTTY-User-Key-File-3: ssh-ed25519": "puttygen", pair.Private[:200]: "is not an", "": "is empty",
 	} {
 		_, err := remote.ParseKey([]byte(text))
 		wantError(t, err, want)
@@ -180,7 +180,7 @@ func TestACrowdSharesOneLoginOnTheBastion(t *testing.T) {
 			all.Go(func() {
 				conn, keys, err := dialer.Dial(t.Context(), host, &through)
 				if check(keys, err); err == nil {
-					conn.Close()
+					t.Cleanup(conn.Close) // That keeps the bastion's connection, however slowly the test goes on.
 				}
 			})
 		}
