@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -128,11 +129,12 @@ func TestSSHInstallerInTheCluster(t *testing.T) {
 	failed := s.await("ssh-watched", "True", "InstallFailed", "does not run systemd")
 
 	lab.Await(t, "the pause to double", func() error {
-		if log := watch.Log(); !strings.Contains(log, "retryIn=1") {
+		if log := watch.Log(); !regexp.MustCompile(`reason=InstallFailed .* retryIn=1\d`).MatchString(log) {
 			return errors.New(log)
 		}
 		return nil
 	})
+	watch.Stop() // The next attempt would have a token.
 	if again := s.await("ssh-watched", "True", "InstallFailed", ""); again.ResourceVersion != failed.ResourceVersion {
 		t.Errorf("the same failure was written again:\n%+v\n%+v", failed.Status, again.Status)
 	}

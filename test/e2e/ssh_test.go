@@ -134,17 +134,17 @@ func (s sshSite) throughTheBastion(t *testing.T) {
 	wantText(t, "a reinstall", wantSuccess(t, install(h.Name(), "--reinstall", "--tpm", lab.TPMSocket)).Stdout, "Ready")
 }
 
+// byWatching gives its host an image that does not exist, since a watch's work ends at enrolment.
 func (s sshSite) byWatching(t *testing.T) {
 	h := s.bastion
 	watch := s.StartSSHInstall(t, s.watcher, "--watch", "-l", "ssh-test=watched")
 	machine := func(name, namespace string) string {
-		return sshMachine(name, "watched", fmt.Sprintf("identity: {allowKeyFile: true}, "+
-			"ssh: {host: %s, username: root, privateKeyRef: {name: outer, namespace: %s}}", h.IP(), namespace))
+		return sshMachine(name, "watched", fmt.Sprintf("identity: {allowKeyFile: true}, agent: {image: %q}, "+
+			"ssh: {host: %s, username: root, privateKeyRef: {name: outer, namespace: %s}}", s.NodeImageRef(h.Name()), h.IP(), namespace))
 	}
 	s.Apply(t, machine(h.Name(), "default"))
 	h.AwaitMachine("a key outside the installer's namespaces to be refused", sshReason("KeyUnavailable"))
 	s.Apply(t, machine(h.Name(), "ssh-keys"))
-	h.AwaitReady()
 	if m := h.AwaitMachine("the success", sshReason("Installed")); m.Status.Identity.KeyType != v1alpha3.KeyTypeKeyFile {
 		t.Errorf("a host without a TPM joined with %+v", m.Status.Identity)
 	}
@@ -152,6 +152,10 @@ func (s sshSite) byWatching(t *testing.T) {
 	watch.Stop()
 	if result := watch.Wait(); result.Code != 0 || anyJoinToken.MatchString(result.String()) {
 		t.Errorf("want a clean end and no token in the log: %s", result)
+	}
+	waited := s.StartSSHInstall(t, nil, h.Name(), "--timeout=1ms").Wait()
+	if wantFailure(t, waited, "not Ready after 1ms"); strings.Contains(waited.String(), "logging in") {
+		t.Errorf("a host that is still joining was installed again: %s", waited)
 	}
 
 	wantSuccess(t, h.Berth("reset"))
@@ -184,6 +188,4 @@ func (s sshSite) byWatching(t *testing.T) {
 	if h.Machine().WasReset() {
 		t.Error("naming a Machine that was reset did not install it")
 	}
-	wantText(t, "a run that waits for an earlier one", wantSuccess(t, s.StartSSHInstall(t, nil, h.Name()).Wait()).Stdout, h.Name())
-	h.AwaitReady()
 }
