@@ -14,10 +14,11 @@ var needs = Needs{
 
 func TestFirewalld(t *testing.T) {
 	const (
-		public  = "public (default, active)\n  target: default\n  interfaces: eth1 eth0\n"
-		trusted = "trusted\n  target: ACCEPT\n  sources: 10.0.0.0/8\n"
-		policy  = "mine (active)\n  target: ACCEPT\n  ingress-zones: ANY\n  egress-zones: trusted\n"
-		port    = "--zone=public --add-port=10250/tcp"
+		public    = "public (default, active)\n  target: default\n  interfaces: eth1 eth0\n"
+		trusted   = "trusted\n  target: ACCEPT\n  sources: 10.0.0.0/8\n"
+		policy    = "mine (active)\n  target: ACCEPT\n  ingress-zones: ANY\n  egress-zones: trusted\n"
+		anyPolicy = "all\n  target: ACCEPT\n  ingress-zones: ANY\n  egress-zones: ANY\n"
+		port      = "--zone=public --add-port=10250/tcp"
 	)
 	services := parseSections("worker\n  ports: 30000-32767/tcp\n  includes: kubelet\nkubelet\n  ports: 10250/tcp\nssh\n  ports: 22/tcp\n")
 	for _, c := range []struct{ name, zones, policies, want string }{
@@ -32,7 +33,10 @@ func TestFirewalld(t *testing.T) {
 		{"a zone for the control plane", public + trusted + "masters\n  sources: 198.51.100.0/28\n  services: kubelet\n", policy, ""},
 		{"a source goes before a link", public + trusted + "internal\n  sources: 192.0.2.0/24\n", policy, "--zone=internal --add-port=10250/tcp"},
 		{"a host in the trusted zone", trusted + "  interfaces: eth0\n", "", ""},
-		{"the range in a closed zone", public + "  ports: 10250/tcp\n  sources: 10.244.0.0/16\n", policy, "--zone=trusted --change-source=10.244.0.0/16"},
+		{"the range in a closed zone", public + "  ports: 10250/tcp\nwork\n  sources: 10.244.0.0/16\n", policy, "--zone=trusted --change-source=10.244.0.0/16"},
+		{"a closed zone that goes before trusted", public + "  ports: 10250/tcp\ninternal\n  sources: 10.0.0.0/8\n", anyPolicy,
+			"--new-zone=00-pods; --zone=00-pods --set-target=ACCEPT; --zone=00-pods --add-source=10.244.0.0/16"},
+		{"and after those commands", public + "  ports: 10250/tcp\ninternal\n  sources: 10.0.0.0/8\n00-pods\n  target: ACCEPT\n  sources: 10.244.0.0/16\n", anyPolicy, ""},
 		{"commands that were cut short", public + "  ports: 10250/tcp\n" + trusted, "berth-pods\n  target: CONTINUE\n  ingress-zones: public\n",
 			"--policy=berth-pods --add-egress-zone=trusted; --policy=berth-pods --set-target=ACCEPT"},
 	} {
@@ -56,6 +60,9 @@ func TestUFW(t *testing.T) {
 		{"a wider source", routed + pods, port},
 		{"a range of ports for one source", routed + pods + rule + "allow tcp 80,10248:10259 0.0.0.0/0 any 192.0.2.1 in_eth0\n", ""},
 		{"denied, or outgoing", routed + pods + rule + "deny tcp 10250 0.0.0.0/0 any 0.0.0.0/0 in\n" + rule + "allow tcp 10250 0.0.0.0/0 any 0.0.0.0/0 out\n", port},
+		{"another link", routed + rule + "allow any any 0.0.0.0/0 any 0.0.0.0/0 in_wg0\n", port + "; ufw allow from 10.244.0.0/16"},
+		{"routed between two links", pods + rule + "route:allow any any 0.0.0.0/0 any 0.0.0.0/0 in_wg0!out_eth0\n",
+			port + "; ufw route allow from 10.244.0.0/16; ufw route allow to 10.244.0.0/16"},
 		{"routed one way", pods + rule + "route:allow any any 0.0.0.0/0 any 10.244.0.0/16 in\n", port + "; ufw route allow to 10.244.0.0/16"},
 	} {
 		if got := strings.Join(parseUFW(c.settings).missing(needs), "; "); got != c.want {

@@ -13,6 +13,8 @@ import (
 
 const (
 	trustedZone = "trusted"
+	// earlyZone stands in for it where a closed zone with an earlier name would take the pods' traffic first.
+	earlyZone = "00-pods"
 	// podPolicy lets other hosts, such as the API server's, reach pods. A zone alone only says what may come from them.
 	podPolicy = "berth-pods"
 	permanent = "firewall-cmd --permanent "
@@ -138,12 +140,13 @@ func (f firewalld) missing(hostZone string, needs Needs) (commands []string) {
 	for _, addresses := range needs.Ranges {
 		zone := f.zoneOfSource(addresses)
 		if !f.zones[zone].accepts() {
-			verb := "--add-source="
-			if slices.Contains(f.zones[zone]["sources"], addresses.String()) {
-				verb = "--change-source="
+			var trusting []string
+			zone, trusting = f.trust(addresses, zone)
+			for _, command := range trusting {
+				if !slices.Contains(commands, command) {
+					commands = append(commands, command)
+				}
 			}
-			zone = trustedZone
-			commands = append(commands, permanent+"--zone="+zone+" "+verb+addresses.String())
 		}
 		if !hostIsOpen && !f.forwards(hostZone, zone) && !slices.Contains(podZones, zone) {
 			podZones = append(podZones, zone)
@@ -153,6 +156,27 @@ func (f firewalld) missing(hostZone string, needs Needs) (commands []string) {
 		commands = append(commands, f.completePolicy(hostZone, podZones)...)
 	}
 	return commands
+}
+
+// trust moves addresses to an open zone, from the closed one that now takes them, if any.
+func (f firewalld) trust(addresses netip.Prefix, closed string) (zone string, commands []string) {
+	zone = trustedZone
+	if closed != "" && closed < trustedZone {
+		zone = earlyZone
+		if f.zones[zone] == nil {
+			commands = append(commands, permanent+"--new-zone="+zone)
+		}
+		if !f.zones[zone].accepts() {
+			commands = append(commands, permanent+"--zone="+zone+" --set-target=ACCEPT")
+		}
+	}
+	verb := " --add-source="
+	for _, other := range f.zones {
+		if slices.Contains(other["sources"], addresses.String()) {
+			verb = " --change-source="
+		}
+	}
+	return zone, append(commands, permanent+"--zone="+zone+verb+addresses.String())
 }
 
 // forwards reports whether a policy lets all traffic pass from one zone to another.

@@ -35,6 +35,8 @@ func UFW(needs Needs) (Advice, error) {
 type ufwRule struct {
 	routed                    bool
 	protocol, ports, to, from string
+	// direction is "in" or "out", or names links, as in "in_eth0" and "in_wg0!out_eth0".
+	direction string
 }
 
 type ufw struct {
@@ -62,8 +64,10 @@ func parseUFW(text string) (u ufw) {
 			continue
 		}
 		action, routed := strings.CutPrefix(fields[0], "route:")
-		if strings.HasPrefix(action, "allow") && (routed || strings.HasPrefix(fields[len(fields)-1], "in")) {
-			u.rules = append(u.rules, ufwRule{routed: routed, protocol: fields[1], ports: fields[2], to: fields[3], from: fields[5]})
+		if strings.HasPrefix(action, "allow") {
+			u.rules = append(u.rules, ufwRule{
+				routed: routed, protocol: fields[1], ports: fields[2], to: fields[3], from: fields[5], direction: fields[len(fields)-1],
+			})
 		}
 	}
 	return u
@@ -78,7 +82,8 @@ func (u ufw) missing(needs Needs) (commands []string) {
 	for _, port := range needs.Ports {
 		// An owner who has opened the port to some sources only is taken to know the right ones.
 		need("ufw allow "+port.String(), u.allowsIncoming, func(r ufwRule) bool {
-			return !r.routed && (r.protocol == "any" || r.protocol == port.Protocol) && port.in(r.ports)
+			return !r.routed && (r.direction == "in" || r.direction == "in_"+needs.Link) &&
+				(r.protocol == "any" || r.protocol == port.Protocol) && port.in(r.ports)
 		})
 	}
 	for _, addresses := range needs.Ranges {
@@ -88,7 +93,8 @@ func (u ufw) missing(needs Needs) (commands []string) {
 		all := netip.PrefixFrom(addresses.Addr(), 0).Masked()
 		passes := func(routed bool, from, to netip.Prefix) func(ufwRule) bool {
 			return func(r ufwRule) bool {
-				return r.routed == routed && r.protocol == "any" && r.ports == "any" && covers(r.from, from) && covers(r.to, to)
+				return r.routed == routed && r.direction == "in" && r.protocol == "any" && r.ports == "any" &&
+					covers(r.from, from) && covers(r.to, to)
 			}
 		}
 		need("ufw allow from "+addresses.String(), u.allowsIncoming, passes(false, addresses, all))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 
 	"github.com/opencontainers/selinux/go-selinux"
 )
@@ -24,23 +25,31 @@ func Hint() string {
 	return "; SELinux is enforcing, and `" + FindDenials + "` shows whether it is the cause"
 }
 
-// LabelPrograms gives a folder and its files the type of an ordinary program, which new files there inherit. Berth's own
-// units work without it, but the owner's could not run berth. So a failure is only logged.
+// LabelPrograms gives the agent in dir the type of an ordinary program, and dir too, so that the next agent inherits it.
+// Berth's own units work without it, but the owner's could not run berth. So a failure is only logged.
 func LabelPrograms(dir string) {
 	if !selinux.GetEnabled() {
 		return
 	}
-	label, err := selinux.FileLabel(dir)
-	if err == nil {
-		var context selinux.Context
-		if context, err = selinux.NewContext(label); err == nil {
-			context["type"] = "bin_t"
-			err = selinux.Chcon(dir, context.Get(), true)
+	// Other files there may be the owner's.
+	for _, path := range []string{dir, filepath.Join(dir, "berth")} {
+		if err := setType(path, "bin_t"); err != nil {
+			slog.Warn("a file did not get the SELinux type bin_t", "path", path, "error", err)
 		}
 	}
+}
+
+func setType(path, name string) error {
+	label, err := selinux.FileLabel(path)
 	if err != nil {
-		slog.Warn("the agent did not get the SELinux type bin_t", "folder", dir, "error", err)
+		return err
 	}
+	context, err := selinux.NewContext(label)
+	if err != nil {
+		return err
+	}
+	context["type"] = name
+	return selinux.SetFileLabel(path, context.Get())
 }
 
 // KeepDomain makes the next program that this thread executes stay in the caller's domain. Some policies would move

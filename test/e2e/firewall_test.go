@@ -44,7 +44,7 @@ func TestFirewallCommands(t *testing.T) {
 	web := c.NewPod(h.Name(), "sh", "-c", "echo served >/tmp/index.html; echo started; exec httpd -f -p 80 -h /tmp")
 	c.StartPod(t, web)
 	fetch := func() error {
-		return c.TryKubectl("", "get", "--raw", "/api/v1/namespaces/default/pods/"+web.Name+"/proxy/").Err()
+		return c.TryKubectl("", "get", "--request-timeout=3s", "--raw", "/api/v1/namespaces/default/pods/"+web.Name+"/proxy/").Err()
 	}
 	wantOpen := func() {
 		t.Helper()
@@ -74,6 +74,9 @@ func TestFirewallCommands(t *testing.T) {
 	wantOpen()
 
 	h.MustRun("ufw", "--force", "enable")
+	if fetch() == nil {
+		t.Fatal("ufw blocks nothing")
+	}
 	commands, _ = firewallAdvice(t, h)
 	wantText(t, "the commands", commands, "ufw allow 10250/tcp", "ufw route allow to 10.244.0.0/16")
 	h.MustRun("sh", "-c", commands)
