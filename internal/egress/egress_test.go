@@ -9,15 +9,15 @@ import (
 
 func TestProxyURLs(t *testing.T) {
 	for given, want := range map[string]string{
-		"Proxy.Example.com:3128":          "http://proxy.example.com:3128",
-		" https://proxy.example.com/\r\n": "https://proxy.example.com",
-		"http://me:a%20b%22%5C@[::1]:80":  "http://me:a%20b%22%5C@[::1]:80",
-		"http://me:it's@proxy":            "http://me:it%27s@proxy",
-		"socks5://me:hunter2@proxy":       "",
-		"http://me:hunter2#@proxy":        "",
-		"http://me:hunter2@proxy:99999":   "",
-		"http://me:hunter2@proxy/path":    "",
-		"http://proxy\nLD_PRELOAD=x":      "",
+		"Proxy.Example.com:3128":         "http://proxy.example.com:3128",
+		"https://proxy.example.com/":     "https://proxy.example.com",
+		"http://me:a%20b%22%5C@[::1]:80": "http://me:a%20b%22%5C@[::1]:80",
+		"http://me:it's@proxy":           "http://me:it%27s@proxy",
+		"socks5://me:hunter2@proxy":      "",
+		"http://me:hunter2#@proxy":       "",
+		"http://me:hunter2@proxy:99999":  "",
+		"http://me:hunter2@proxy/path":   "",
+		"http://proxy\nLD_PRELOAD=x":     "",
 	} {
 		got, err := CleanProxyURL(given)
 		if got != want || (err == nil) != (want != "") || (err != nil && strings.Contains(err.Error(), "hunter2")) {

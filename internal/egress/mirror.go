@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// AnyRegistry, as a Mirror's Registry, stands for each registry that has no mirror of its own.
+// AnyRegistry is the Registry of a Mirror for each registry that has no mirror of its own.
 const AnyRegistry = "*"
 
 // Mirror is a registry that is asked for another's images first. The other is asked when no mirror has them.

@@ -6,6 +6,7 @@ import (
 	"github.com/berth-project/berth/test/lab/rig"
 )
 
+// The addresses of the servers that a site may have.
 const (
 	// PrivateRegistry and OtherPrivateRegistry are two addresses of the registry that StartPrivateRegistry starts.
 	PrivateRegistry      = rig.PrivateRegistry
