@@ -2,12 +2,9 @@ package agent
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,12 +52,26 @@ func ReconsiderPackage(state hostpath.State) error {
 
 // packaged is what the daemon knows of the package.
 type packaged struct {
-	// file is the program as it was when it had this sum.
-	file  fs.FileInfo
+	// file is the program as it was when it had this sum, which is empty if the host has no package.
+	file  syscall.Stat_t
 	sum   string
 	fault string
 	// retryAt spaces the attempts after an error, such as a full disk.
 	retryAt time.Time
+}
+
+// refresh reads the program only if it has changed.
+func (p *packaged) refresh() error {
+	var file syscall.Stat_t
+	_ = syscall.Lstat(hostpath.PackagedBinary, &file) // A missing file is all zeros.
+	if file.Ino == p.file.Ino && file.Ctim == p.file.Ctim {
+		return nil
+	}
+	_, sum, err := bootstrap.ReadPackaged(hostpath.PackagedBinary)
+	if err == nil {
+		p.file, p.sum = file, sum
+	}
+	return err
 }
 
 func (p *packaged) conditions() []metav1.Condition {
@@ -86,20 +97,14 @@ func (d *daemon) followPackage(ctx context.Context, asked bool) bool {
 
 func (d *daemon) considerPackage(ctx context.Context) error {
 	p := &d.packaged
-	file, err := os.Stat(hostpath.PackagedBinary)
-	if errors.Is(err, fs.ErrNotExist) {
-		*p = packaged{}
-		return durable.Remove(d.state.Package())
-	}
-	if err != nil {
+	if err := p.refresh(); err != nil {
 		return err
 	}
-	if p.file == nil || !os.SameFile(p.file, file) || !p.file.ModTime().Equal(file.ModTime()) || p.file.Size() != file.Size() {
-		if p.sum, err = fetch.Sum(hostpath.PackagedBinary); err != nil {
-			return err
-		}
-		p.file = file
+	if p.sum == "" {
+		p.fault = ""
+		return errors.Join(durable.Remove(d.state.Candidate()), durable.Remove(d.state.Package()))
 	}
+	var err error
 	o, _ := offerFile(d.state).Load() // One that cannot be read costs at most another trial.
 	if o == nil || o.SHA256 != p.sum {
 		o = &offer{upgrade: upgrade{SHA256: p.sum}}
@@ -130,7 +135,7 @@ func (d *daemon) advanceOffer(ctx context.Context, o *offer) error {
 		return err
 	}
 	if running == o.SHA256 {
-		if o.Switches > 0 {
+		if o.passed() {
 			slog.Info("the agent is now the package's", "version", version.Version)
 			if err := bootstrap.UpdateUnits(ctx, d.state); err != nil {
 				slog.Warn("the units are still the old agent's", "error", err)
@@ -139,87 +144,46 @@ func (d *daemon) advanceOffer(ctx context.Context, o *offer) error {
 		return settle("")
 	}
 	if o.Version == "" {
-		if o.Version, err = bootstrap.VersionOf(ctx, hostpath.PackagedBinary); ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
+		if o.Version, err = bootstrap.VersionOf(ctx, hostpath.PackagedBinary); ctx.Err() != nil {
 			return err
 		} else if err != nil {
 			return settle("does not run: " + err.Error())
 		}
 	}
-	switch passed := o.Verdict != nil && o.Verdict.Passed; {
-	case !version.Newer(o.Version, version.Version):
+	if !version.Newer(o.Version, version.Version) {
 		return settle("")
-	case passed && o.Switches >= maxTrials:
-		return settle("is installed, but " + hostpath.AgentUnit + " runs another program")
-	case passed:
-		return d.switchToPackage(o)
 	}
-
-	if _, err := d.link.GetMachine(ctx); err != nil {
-		if o.Verdict != nil && o.Verdict.CutOff {
-			// Nobody can reach the cluster, so that says nothing about the new agent.
-			o.Verdict, o.Trials = nil, 0
-			err = errors.Join(err, offerFile(d.state).Save(o))
-		}
-		return fmt.Errorf("it cannot be judged without the cluster: %w", err)
+	if err := d.makeCandidate(o); err != nil {
+		return err
 	}
-	switch {
-	case o.Verdict != nil:
-		return settle("(" + o.Version + ") " + o.Verdict.Fault)
-	case o.Trials >= maxTrials:
-		return settle(fmt.Sprintf("(%s) had its trial cut short %d times", o.Version, o.Trials))
+	save := func(u upgrade) error {
+		o.upgrade = u
+		return offerFile(d.state).Save(o)
 	}
-	return d.tryPackage(ctx, o)
+	if o.passed() {
+		err = d.switchToCandidate(o.upgrade, save)
+	} else {
+		err = d.tryCandidate(ctx, o.upgrade, save)
+	}
+	if no, ok := errors.AsType[*rejection](err); ok {
+		return settle("(" + o.Version + ") " + no.fault)
+	}
+	return err
 }
 
-// copyPackage puts the offered build at a path in the state folder.
-func copyPackage(o *offer, to string) error {
-	program, err := os.ReadFile(hostpath.PackagedBinary)
+// makeCandidate is asked before each step, because an AgentUpgrade may have come between.
+func (d *daemon) makeCandidate(o *offer) error {
+	if have, _ := fetch.Sum(d.state.Candidate()); have == o.SHA256 {
+		return nil
+	}
+	program, sum, err := bootstrap.ReadPackaged(hostpath.PackagedBinary)
 	if err != nil {
 		return err
 	}
-	if fmt.Sprintf("%x", sha256.Sum256(program)) != o.SHA256 {
+	if sum != o.SHA256 {
 		return errors.New("the package has changed again")
 	}
-	durable.Sweep(to)
-	return durable.WriteFile(to, program, 0o755)
-}
-
-func (d *daemon) tryPackage(ctx context.Context, o *offer) error {
-	if err := copyPackage(o, d.state.Candidate()); err != nil {
-		return err
-	}
-	o.Trials++
-	if err := offerFile(d.state).Save(o); err != nil {
-		return err
-	}
-	mode := trialPlain
-	if d.link.Renew(ctx) == nil {
-		mode = trialRenew
-	}
-	d.handover = func(ctx context.Context) error {
-		slog.Info("handing the host to the package's agent, for a trial", "version", o.Version)
-		v := runTrial(ctx, d.state, mode)
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		o.Verdict = &v
-		return offerFile(d.state).Save(o)
-	}
-	return nil
-}
-
-func (d *daemon) switchToPackage(o *offer) error {
-	// The candidate is the same already, unless an AgentUpgrade has come between.
-	if err := copyPackage(o, d.state.Candidate()); err != nil {
-		return err
-	}
-	o.Switches++
-	if err := offerFile(d.state).Save(o); err != nil {
-		return err
-	}
-	if err := durable.Rename(d.state.Candidate(), d.state.Binary()); err != nil {
-		return err
-	}
-	d.handover = func(context.Context) error { return errExit }
-	return nil
+	slog.Info("the package has a newer agent", "version", o.Version)
+	durable.Sweep(d.state.Candidate())
+	return durable.WriteFile(d.state.Candidate(), program, 0o755)
 }

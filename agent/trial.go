@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"os/exec"
 	"strings"
@@ -68,21 +67,7 @@ func (r *runner) standTrial(ctx context.Context) {
 	fmt.Fprintln(r.trial, line)
 }
 
-// superviseTrial runs while this process has let go of the host, and journals the verdict.
-func (r *runner) superviseTrial(ctx context.Context, mode string) error {
-	slog.Info("handing the host to the new agent, for a trial")
-	v := runTrial(ctx, r.state, mode)
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	lock, err := lockHost(ctx)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	return r.update(func(e *entry) { e.Upgrade.Verdict = &v })
-}
-
+// runTrial is for a process that has let go of the host.
 func runTrial(ctx context.Context, state hostpath.State, mode string) verdict {
 	reports, reporting, err := os.Pipe()
 	if err != nil {

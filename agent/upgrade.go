@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,22 +21,7 @@ import (
 	"github.com/berth-project/berth/internal/version"
 )
 
-const (
-	downloadLimit = 30 * time.Minute
-	// maxTrials bounds the trials of an agent that takes its supervisor, or the whole host, down with it.
-	maxTrials = 3
-)
-
-// upgrade is the journal's record of an AgentUpgrade.
-type upgrade struct {
-	// SHA256 is that of the new program.
-	SHA256 string `json:"sha256,omitempty"`
-	Trials int    `json:"trials,omitempty"`
-	// Switches counts the times that the agent has exited for the new one to start.
-	Switches int `json:"switches,omitempty"`
-	// Verdict is that of the last trial, if it came to an end.
-	Verdict *verdict `json:"verdict,omitempty"`
-}
+const downloadLimit = 30 * time.Minute
 
 func (r *runner) download(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, downloadLimit)
@@ -113,61 +99,33 @@ func (r *runner) cancelWhenUnwanted(ctx context.Context, cancel func(), e *entry
 	}
 }
 
+func (r *runner) saveUpgrade(u upgrade) error { return r.update(func(e *entry) { e.Upgrade = u }) }
+
 // tryAgent has the daemon hand the host to the new agent for a while, and judges by what came of it.
 func (r *runner) tryAgent(ctx context.Context) error {
 	u := r.journal.Current.Upgrade
-	if u.Verdict != nil && u.Verdict.Passed {
+	if u.passed() {
 		return nil
 	}
-	if _, err := r.link.GetMachine(ctx); err != nil {
-		if u.Verdict != nil && u.Verdict.CutOff {
-			// Nobody can reach the cluster, so that says nothing about the new agent.
-			err = errors.Join(err, r.update(func(e *entry) { e.Upgrade = upgrade{SHA256: u.SHA256} }))
-		}
-		return fmt.Errorf("waiting for the cluster, without which the new agent cannot be judged: %w", err)
-	}
-	const stays = "; agent %s runs on"
-	switch {
-	case u.Verdict != nil:
-		return failed(reasonRolledBack, "the new agent %s"+stays, u.Verdict.Fault, version.Version)
-	case u.Trials >= maxTrials:
-		return failed(reasonRolledBack, "the trial of the new agent was cut short %d times"+stays, u.Trials, version.Version)
-	}
-	if err := r.update(func(e *entry) { e.Upgrade.Trials++ }); err != nil {
-		return err
-	}
-	// The new agent must be able to renew its token, if the old one can.
-	mode := trialPlain
-	if r.link.Renew(ctx) == nil {
-		mode = trialRenew
-	}
-	r.handover = func(ctx context.Context) error { return r.superviseTrial(ctx, mode) }
-	return errors.New("trying the new agent")
+	return stepResult(r.tryCandidate(ctx, u, r.saveUpgrade), "trying the new agent")
 }
 
 // switchAgent runs twice: in the old agent, which puts the new in its place and exits, and then in the new.
 func (r *runner) switchAgent(ctx context.Context) error {
-	want := r.journal.Current.Upgrade.SHA256
-	if running, _ := fetch.Sum("/proc/self/exe"); running == want {
-		if err := bootstrap.UpdateUnits(ctx, r.state); err != nil {
-			return succeeded("the agent is now %s, with the old one's units: %v", version.Version, err)
-		}
-		return succeeded("the agent is now %s", version.Version)
+	u := r.journal.Current.Upgrade
+	if running, _ := fetch.Sum("/proc/self/exe"); running != u.SHA256 {
+		return stepResult(r.switchToCandidate(u, r.saveUpgrade), "switching to the new agent")
 	}
-	if installed, _ := fetch.Sum(r.state.Binary()); installed != want {
-		if candidate, _ := fetch.Sum(r.state.Candidate()); candidate != want {
-			return failed(reasonRolledBack, "the new agent's file changed after its trial; agent %s runs on", version.Version)
-		}
-		if err := durable.Rename(r.state.Candidate(), r.state.Binary()); err != nil {
-			return err
-		}
+	if err := bootstrap.UpdateUnits(ctx, r.state); err != nil {
+		return succeeded("the agent is now %s, with the old one's units: %v", version.Version, err)
 	}
-	if r.journal.Current.Upgrade.Switches >= maxTrials {
-		return failed(reasonSwitchFailed, "the new agent is installed, but %s runs another program", hostpath.AgentUnit)
+	return succeeded("the agent is now %s", version.Version)
+}
+
+// stepResult is for a step that is not over when it has set the handover, since the next daemon runs it again.
+func stepResult(err error, waiting string) error {
+	if no, ok := errors.AsType[*rejection](err); ok {
+		return failed(no.reason, "the new agent %s; agent %s runs on", no.fault, version.Version)
 	}
-	if err := r.update(func(e *entry) { e.Upgrade.Switches++ }); err != nil {
-		return err
-	}
-	r.handover = func(context.Context) error { return errExit }
-	return errors.New("switching to the new agent")
+	return cmp.Or(err, errors.New(waiting))
 }

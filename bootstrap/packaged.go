@@ -1,12 +1,17 @@
 package bootstrap
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 
 	"github.com/berth-project/berth/internal/durable"
@@ -14,9 +19,33 @@ import (
 	"github.com/berth-project/berth/internal/version"
 )
 
+// ReadPackaged returns the program at the packages' path, and its SHA-256. Both are empty unless it is a build of berth
+// that only root can change. The agent runs it as root, and others have programs of that name too.
+func ReadPackaged(path string) (program []byte, sum string, err error) {
+	// Go writes this into each build, as `go version -m` shows.
+	const mark = "path\tgithub.com/berth-project/berth/cmd/berth\n"
+	const maxSize = 256 << 20
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, "", nil
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	owner, ok := info.Sys().(*syscall.Stat_t)
+	if !ok || owner.Uid != 0 || !info.Mode().IsRegular() || info.Mode()&0o022 != 0 || info.Size() > maxSize {
+		return nil, "", nil
+	}
+	if program, err = os.ReadFile(path); err != nil || !bytes.Contains(program, []byte(mark)) {
+		return nil, "", err
+	}
+	return program, fmt.Sprintf("%x", sha256.Sum256(program)), nil
+}
+
 // VersionOf asks another build of berth for its version.
 func VersionOf(ctx context.Context, program string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	const limit = 20 * time.Second
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %s", limit))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, "version", "-o", "json")
 	cmd.WaitDelay = time.Second
@@ -26,7 +55,7 @@ func VersionOf(ctx context.Context, program string) (string, error) {
 		err = json.Unmarshal(out, &info)
 	}
 	if err != nil {
-		return "", fmt.Errorf("asking %s for its version: %w", program, err)
+		return "", fmt.Errorf("asking %s for its version: %w", program, cmp.Or(context.Cause(ctx), err))
 	}
 	return info.Version, nil
 }
@@ -50,7 +79,7 @@ func ReplaceAgent(ctx context.Context, state hostpath.State) error {
 	}
 	defer release()
 	if leaving, err := PendingReset(state); leaving || err != nil {
-		return errors.Join(errors.New("this host is being reset"), err)
+		return cmp.Or(err, errors.New("this host is being reset"))
 	}
 	durable.Sweep(state.Binary())
 	if err := durable.WriteFile(state.Binary(), self, 0o755); err != nil {

@@ -60,7 +60,7 @@ jobs:
         run: sudo env "PATH=$PATH" make dist VERSION="$VERSION" RELEASE_URL="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$VERSION"
       - name: Push the images
         run: sudo env "PATH=$PATH" make images VERSION="$VERSION" REGISTRY="$REGISTRY"
-      # This comes last, so that no release names an image that is missing.
+      # This comes last, so that every release has its images.
       - name: Publish the release
         env:
           GH_TOKEN: ${{ github.token }}

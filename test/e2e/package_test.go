@@ -24,6 +24,7 @@ const (
 	newVersion, brokenVersion = "v900.0.0", "v900.0.0-rc.1"
 	// brokenAgent does all that a package asks of it, but fails as the daemon.
 	brokenAgent = `#!/bin/sh
+# It passes for a build of berth: path	github.com/berth-project/berth/cmd/berth
 case $1 in
 version) echo '{"version": "` + brokenVersion + `"}' ;;
 daemon) echo 'panic: out of cheese' >&2; exit 2 ;;
@@ -100,10 +101,14 @@ func TestPackages(t *testing.T) {
 		}
 
 		// An AgentUpgrade stands, although the package is newer.
+		trials := func() int {
+			return strings.Count(h.MustRun("journalctl", "-u", hostpath.AgentUnit), "the package has a newer agent")
+		}
+		before := trials()
 		awaitEnd(t, h.TestHost, order(t, h.TestHost, v1alpha3.OperationAgentUpgrade, nil), v1alpha3.ReasonSucceeded, "is now "+h.oldVersion)
 		h.wantAgent(h.oldVersion)
-		if trials := strings.Count(h.MustRun("journalctl", "-u", hostpath.AgentUnit), "to the package's agent"); trials != 2 {
-			t.Errorf("there were %d trials of a package, want the broken one and the new one", trials)
+		if after := trials(); before < 2 || after != before {
+			t.Errorf("packages were tried %d times before the AgentUpgrade, and %d times since", before, after-before)
 		}
 
 		// An agent that cannot run cannot try another.
@@ -147,12 +152,12 @@ func (h *packagedHost) wantAgent(want string) {
 		if got := h.Machine().Status.Agent.Version; got != want {
 			return fmt.Errorf("the Machine says %s", got)
 		}
+		if files := h.MustRun("ls", "-A", filepath.Dir(hostpath.DefaultState.Binary())); files != "berth\n" {
+			return fmt.Errorf("beside it there is:\n%s", files)
+		}
 		return nil
 	})
 	awaitWell(t, h.TestHost)
-	if files := h.MustRun("ls", "-A", filepath.Dir(hostpath.DefaultState.Binary())); files != "berth\n" {
-		t.Errorf("beside the agent there is:\n%s", files)
-	}
 	wantStarts(t, h.TestHost, 1, 1)
 	was := h.pod.Status.ContainerStatuses[0].ContainerID
 	if h.Cluster.AwaitPod(t, h.pod); h.pod.Status.ContainerStatuses[0].ContainerID != was {

@@ -35,10 +35,14 @@ func nameOtherVersions(ctx context.Context, w io.Writer) {
 	if state == "" {
 		return
 	}
-	for _, other := range []struct{ what, path string }{{"agent", state.Binary()}, {"package", hostpath.PackagedBinary}} {
-		if v, err := bootstrap.VersionOf(ctx, other.path); err == nil && v != version.Version {
-			fmt.Fprintf(w, "This host's %s is %s (%s).\n", other.what, v, other.path)
+	name := func(what, program string) {
+		if v, err := bootstrap.VersionOf(ctx, program); err == nil && v != version.Version {
+			fmt.Fprintf(w, "This host's %s is %s (%s).\n", what, v, program)
 		}
+	}
+	name("agent", state.Binary())
+	if _, sum, _ := bootstrap.ReadPackaged(hostpath.PackagedBinary); sum != "" {
+		name("package", hostpath.PackagedBinary)
 	}
 	if fault := agent.PackageFault(state); fault != "" {
 		fmt.Fprintf(w, "The package was not accepted: %s.\n", fault)
