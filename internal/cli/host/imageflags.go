@@ -98,6 +98,8 @@ func (s *imageSource) options() (image.PullOptions, error) {
 	return o, errors.Join(faults...)
 }
 
+const loginsForm = `write {"auths": {"HOST": {"username": "…", "password": "…"}}}`
+
 func readLogins(path string) (logins []image.Credential, err error) {
 	text, err := textfile.Read(path)
 	if err != nil {
@@ -107,15 +109,16 @@ func readLogins(path string) (logins []image.Credential, err error) {
 		Auths map[string]authn.AuthConfig `json:"auths"`
 	}
 	// The parser's error is left out, since it may quote a password.
-	if json.Unmarshal(text, &file) == nil {
-		for _, registry := range slices.Sorted(maps.Keys(file.Auths)) {
-			if auth := file.Auths[registry]; auth.Username != "" {
-				logins = append(logins, image.Credential{Registry: registry, Username: auth.Username, Password: auth.Password})
-			}
+	if json.Unmarshal(text, &file) != nil {
+		return nil, fmt.Errorf("%s is not valid JSON, or an auth in it is not USER:PASSWORD in base64; %s", path, loginsForm)
+	}
+	for _, registry := range slices.Sorted(maps.Keys(file.Auths)) {
+		if auth := file.Auths[registry]; auth.Username != "" {
+			logins = append(logins, image.Credential{Registry: registry, Username: auth.Username, Password: auth.Password})
 		}
 	}
 	if len(logins) == 0 {
-		return nil, fmt.Errorf(`%s holds no login; write {"auths": {"HOST": {"username": "…", "password": "…"}}}`, path)
+		return nil, fmt.Errorf("%s holds no login, and no credential helper is run; %s", path, loginsForm)
 	}
 	return logins, nil
 }

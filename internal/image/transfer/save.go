@@ -48,10 +48,13 @@ func (o Output) Check() error {
 		return fmt.Errorf("%s is a folder; name a file, or add --layout", o.Path)
 	}
 	earlier, err := oci.OpenBundle(o.Path)
-	if err != nil {
+	if err == nil {
+		defer earlier.Close()
+	}
+	// Other archives have an index.json too.
+	if err != nil || len(earlier.Images) == 0 {
 		return fmt.Errorf("%s exists and is not a bundle; name another file", o.Path)
 	}
-	earlier.Close()
 	return nil
 }
 

@@ -150,6 +150,9 @@ func TestSave(t *testing.T) {
 	wantError(t, folder.Check(), "not an empty folder")
 	wantError(t, Output{Path: dir}.Check(), "is a folder")
 	wantError(t, Output{Path: filepath.Join(unpacked, "index.json")}.Check(), "not a bundle")
+	check(t, os.WriteFile(filepath.Join(unpacked, "index.json"), []byte(`{"title": "a web site"}`), 0o644))
+	check(t, exec.Command("tar", "-C", unpacked, "-cf", archive.Path, "index.json").Run())
+	wantError(t, archive.Check(), "not a bundle")
 	if _, err := client.Origin(ref).Gather(t.Context(), []v1.Platform{{OS: "linux", Architecture: "s390x"}}); !errors.Is(err, oci.ErrPlatform) {
 		t.Errorf("got %v", err)
 	}
