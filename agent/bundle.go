@@ -22,7 +22,8 @@ func (d *daemon) loadBundle(ctx context.Context) error {
 		// The record shares the fate of the images that it speaks of.
 		Record: onHost(d.state, "/var/lib/containerd/berth-bundle.json"),
 	}
-	if spec.Bundle == "" || !job.Due() {
+	// An agent on trial must answer promptly.
+	if spec.Bundle == "" || d.trial != nil || !job.Due() {
 		return nil
 	}
 	listens := func() bool {

@@ -95,20 +95,21 @@ func TestJoinFromABundleWithNoRegistryInReach(t *testing.T) {
 	ctr("tag", c.Busybox, "torn.test/app:1")
 	h.Upload(partialBundle(t, c, "shop/till:2"), "/root/berth.tar")
 	h.MustRun("systemctl", "start", "berth-agent")
-	lab.Await(t, "the new bundle's image to be the only pinned one", func() error {
+	lab.Await(t, "the new bundle's image to be pinned in place of the old", func() error {
 		if now := pinned(); !strings.Contains(now, "docker.io/shop/till:2") || strings.Contains(now, c.Busybox) {
 			return fmt.Errorf("these are pinned:\n%s", now)
 		}
 		return nil
 	})
-	if all := ctr("list", "--quiet"); strings.Contains(all, "torn.test") {
-		t.Errorf("the image that the power cut tore is still there:\n%s", all)
+	if all := ctr("list", "--quiet"); strings.Contains(all, "torn.test") || strings.Contains(all, "berth.invalid") {
+		t.Errorf("the image that the power cut tore, or the name of an unfinished one, is still there:\n%s", all)
 	}
 
 	h.MustRun("rm", "/root/berth.tar")
 	h.MustRun("systemctl", "restart", "berth-agent")
 	c.RunPod(t, h.Name())
 	wantSuccess(t, h.Berth("join"))
+	wantText(t, "the pinned images, after a bundle without a sandbox image", pinned(), "/sandbox:lab")
 	awaitWell(t, h)
 	if c.AwaitPod(t, pod); pod.Status.ContainerStatuses[0].RestartCount != 0 {
 		t.Error("a pod was restarted")

@@ -19,6 +19,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/image/oci"
 	"github.com/berth-project/berth/nspawn"
@@ -26,6 +27,9 @@ import (
 
 // pinLabel keeps the kubelet from collecting an image.
 const pinLabel = "io.cri-containerd.pinned"
+
+// staging names an image until its layers are on disk, so that no pod finds one that a power cut has torn.
+const staging = "berth.invalid/loading:image"
 
 // Job is the loading of one bundle.
 type Job struct {
@@ -38,10 +42,13 @@ type Job struct {
 }
 
 type record struct {
-	// Loaded is the stamp of the bundle that was last loaded in full.
-	Loaded string   `json:"loaded,omitempty"`
-	Pinned []string `json:"pinned,omitempty"`
-	// Loading holds the names of an image that may not be on disk yet, and Boot the boot in which it was written.
+	// Stamp is that of the last bundle. Loaded holds the names that it has given so far, and Complete says that those
+	// are all.
+	Stamp    string   `json:"stamp,omitempty"`
+	Loaded   []string `json:"loaded,omitempty"`
+	Complete bool     `json:"complete,omitempty"`
+	Pinned   []string `json:"pinned,omitempty"`
+	// Loading holds the IDs of an image that may not be on disk yet, and Boot the boot in which it was written.
 	Loading []string `json:"loading,omitempty"`
 	Boot    string   `json:"boot,omitempty"`
 }
@@ -70,12 +77,12 @@ func (j Job) stamp() string {
 
 // Due reports whether there is a bundle that has not been loaded. It costs a stat and one small read.
 func (j Job) Due() bool {
-	stamp := j.stamp()
-	return stamp != "" && stamp != j.load().Loaded
+	stamp, r := j.stamp(), j.load()
+	return stamp != "" && (stamp != r.Stamp || !r.Complete)
 }
 
 // Run loads each image that it can, and unpins those of an earlier bundle that this one lacks. It is safe to
-// interrupt, and to repeat.
+// interrupt, and goes on with the images that are left.
 func (j Job) Run(ctx context.Context, machine *nspawn.Machine) error {
 	stamp := j.stamp()
 	bundle, err := oci.OpenBundle(j.Bundle)
@@ -87,30 +94,45 @@ func (j Job) Run(ctx context.Context, machine *nspawn.Machine) error {
 	if err := l.dropTorn(ctx); err != nil {
 		return err
 	}
-	var loaded []string
+	r := &l.record
+	if r.Stamp != stamp {
+		r.Stamp, r.Loaded, r.Complete = stamp, nil, false
+	}
 	var faults []error
 	for _, w := range j.wanted(bundle) {
-		names, err := l.add(ctx, bundle.Origin(w.digest), w.ref)
-		switch {
+		if slices.Contains(r.Loaded, w.ref.String()) {
+			continue
+		}
+		switch err := l.add(ctx, bundle.Origin(w.digest), w.ref); {
+		case err == nil:
+		case ctx.Err() != nil:
+			return fmt.Errorf("%s: %w", w.ref, context.Cause(ctx))
+		case fetch.DiskFull(err):
+			return fmt.Errorf("%s: %w", w.ref, err)
 		case errors.Is(err, oci.ErrPlatform):
 			slog.Warn("an image of the bundle is not loaded", "image", w.ref.String(), "error", err)
-		case errors.Is(err, oci.ErrCorrupt):
-			faults = append(faults, err)
-		case err != nil:
-			return fmt.Errorf("%s: %w", w.ref, err)
+		default:
+			faults = append(faults, fmt.Errorf("%s: %w", w.ref, err))
 		}
-		loaded = append(loaded, names...)
 	}
 	if len(faults) > 0 {
 		return errors.Join(faults...)
 	}
-	for _, name := range l.record.Pinned {
-		if !slices.Contains(loaded, name) {
-			_, _ = l.ctr(ctx, nil, "images", "label", name, pinLabel+"=") // It fails if someone has removed the image.
+	// The sandbox image stays, since without it no pod would start again.
+	sandbox, _ := oci.ParseReference(j.Sandbox)
+	r.Pinned = slices.DeleteFunc(r.Pinned, func(name string) bool {
+		if slices.Contains(r.Loaded, name) || name == sandbox.Canonical().String() {
+			return false
 		}
+		_, _ = l.ctr(ctx, nil, "images", "label", name, pinLabel+"=") // It fails if someone has removed the image.
+		return true
+	})
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	slog.Info("loaded the bundle's images", "bundle", j.Bundle)
-	return j.file().Save(&record{Loaded: stamp, Pinned: loaded})
+	r.Complete = true
+	return j.file().Save(r)
 }
 
 type wanted struct {
@@ -161,32 +183,49 @@ func (l *loader) dropTorn(ctx context.Context) error {
 	for lease := range strings.FieldsSeq(leases) {
 		_, _ = l.ctr(ctx, nil, "leases", "delete", "--sync", lease) // It may have ended meanwhile.
 	}
-	_, err = l.ctr(ctx, nil, append([]string{"images", "delete", "--sync"}, l.record.Loading...)...)
-	return err
+	// ctr waits for the layers to go only if the last name exists.
+	if _, err := l.ctr(ctx, nil, slices.Concat([]string{"images", "delete", "--sync"}, l.record.Loading, []string{staging})...); err != nil {
+		return err
+	}
+	l.record.Loading, l.record.Boot = nil, ""
+	return l.file().Save(&l.record)
 }
 
-// add loads an image under its name and its digest, and returns both.
-func (l *loader) add(ctx context.Context, origin *oci.Origin, ref oci.Reference) ([]string, error) {
+// add loads an image, and once it is on disk, gives it its name and that of its digest.
+func (l *loader) add(ctx context.Context, origin *oci.Origin, ref oci.Reference) error {
 	content, err := origin.Gather(ctx, []v1.Platform{{OS: "linux", Architecture: runtime.GOARCH}})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", ref, err)
+		return err
 	}
-	var images []oci.Named
-	var names []string
-	for _, ref := range slices.Compact([]oci.Reference{ref, ref.At(content.Root().Descriptor().Digest.String())}) {
-		images, names = append(images, oci.Named{Content: content, Ref: ref}), append(names, ref.String())
-	}
-	files, err := oci.Layout(images...)
-	if err != nil {
-		return nil, err
-	}
+	names := slices.Compact([]string{ref.String(), ref.At(content.Root().Descriptor().Digest.String()).String()})
 	r := &l.record
-	r.Loaded, r.Loading, r.Boot = "", slices.Concat(names, content.IDs()), l.machine.BootID
+	r.Loading, r.Boot = content.IDs(), l.machine.BootID
 	r.Pinned = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.Pinned, names))))
 	if err := l.file().Save(r); err != nil {
-		return nil, err
+		return err
 	}
+	if err := l.stage(ctx, oci.Named{Content: content, Ref: ref, As: staging}); err != nil {
+		return err
+	}
+	commands := [][]string{append([]string{"images", "tag", "--force", staging}, names...)}
+	for _, name := range names {
+		commands = append(commands, []string{"images", "label", name, pinLabel + "=pinned"})
+	}
+	for _, args := range append(commands, []string{"images", "delete", staging}) {
+		if _, err := l.ctr(ctx, nil, args...); err != nil {
+			return err
+		}
+	}
+	r.Loading, r.Boot, r.Loaded = nil, "", append(r.Loaded, names...)
+	return l.file().Save(r)
+}
 
+// stage imports an image, durably.
+func (l *loader) stage(ctx context.Context, img oci.Named) error {
+	files, err := oci.Layout(img)
+	if err != nil {
+		return err
+	}
 	archive, w := io.Pipe()
 	unread := make(chan error, 1)
 	go func() {
@@ -194,20 +233,15 @@ func (l *loader) add(ctx context.Context, origin *oci.Origin, ref oci.Reference)
 		w.CloseWithError(err)
 		unread <- err
 	}()
-	_, err = l.ctr(ctx, archive, "images", "import", "--platform", content.Platforms[0], "-")
+	_, err = l.ctr(ctx, archive, "images", "import", "--platform", img.Platforms[0], "-")
 	archive.Close()
 	if cause := <-unread; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
-		return nil, cause
-	}
-	for _, name := range names {
-		if err == nil {
-			_, err = l.ctr(ctx, nil, "images", "label", name, pinLabel+"=pinned")
-		}
+		return cause
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return names, durable.SyncTree(filepath.Dir(l.Record))
+	return durable.SyncTree(filepath.Dir(l.Record))
 }
 
 func (l *loader) ctr(ctx context.Context, stdin io.Reader, args ...string) (string, error) {

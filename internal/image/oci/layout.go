@@ -3,6 +3,7 @@ package oci
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 type Named struct {
 	Content
 	Ref Reference
+	// As, if set, is the name that the layout gives it in place of Ref.
+	As string
 	// Node is that of Entry.
 	Node bool
 }
@@ -63,7 +66,7 @@ func Layout(images ...Named) ([]File, error) {
 		for _, m := range image.Manifests {
 			add(literal(blobFile(m.Descriptor().Digest), m.Raw))
 		}
-		entry, name := image.Root().Descriptor(), image.Ref.Canonical().String()
+		entry, name := image.Root().Descriptor(), cmp.Or(image.As, image.Ref.Canonical().String())
 		entry.Annotations = map[string]string{imageNameAnnotation: name, refNameAnnotation: name}
 		if image.Node {
 			entry.Annotations[nodeAnnotation] = "true"
