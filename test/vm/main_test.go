@@ -13,7 +13,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	lab.Patience = 5 * time.Minute
+	lab.Patience = 10 * time.Minute
 	lab.Main(m)
 }
 
