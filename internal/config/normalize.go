@@ -88,12 +88,12 @@ func normalizeCA(bundle, file *string, field string, ms *Mistakes) {
 	case *bundle != "" && *file != "":
 		ms.add(field+"File", "cannot be combined with %s", field)
 	case *bundle != "":
-		*bundle, err = cleanPEM([]byte(*bundle))
+		*bundle, err = CleanPEM([]byte(*bundle))
 		ms.check(field, err)
 	case *file != "":
 		text, err := textfile.Read(*file)
 		if err == nil {
-			*bundle, err = cleanPEM(text)
+			*bundle, err = CleanPEM(text)
 		}
 		if ms.check(field+"File", err) {
 			*file = ""
@@ -101,8 +101,8 @@ func normalizeCA(bundle, file *string, field string, ms *Mistakes) {
 	}
 }
 
-// cleanPEM keeps the certificates alone, so that neither comments nor a stray private key are installed.
-func cleanPEM(text []byte) (string, error) {
+// CleanPEM keeps the certificates alone, so that neither comments nor a stray private key are installed.
+func CleanPEM(text []byte) (string, error) {
 	// The parser passes over a damaged block in silence, and over one that starts in mid-line, as after `cat a b`.
 	begin := []byte("-----BEGIN CERTIFICATE-----")
 	certificates, err := cert.ParseCertsPEM(bytes.ReplaceAll(text, begin, append([]byte("\n"), begin...)))

@@ -100,7 +100,7 @@ func TestPluginChecksItsCommandLineBeforeAnyRequest(t *testing.T) {
 	}, {
 		[]string{"install", "--endpoint=https://0.0.0.0:8443", "--node-image=", "--api-server-ca", precious,
 			"--controller-kubeconfig", filepath.Join(t.TempDir(), "missing", "file")},
-		[]string{"could connect to", "--node-image: must not be empty", "no certificate", "cannot write in"},
+		[]string{"could connect to", "--node-image: must not be empty", "certificates in PEM form", "cannot write in"},
 	}, {
 		[]string{"manifests", "-o", "xml"},
 		[]string{"--endpoint: is required", "--api-server: is required", "--node-image: is required", "--output:"},

@@ -2,8 +2,6 @@ package plugin
 
 import (
 	"bytes"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +12,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/textfile"
@@ -28,23 +27,17 @@ func readCertificates(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var bundle []byte
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type != "CERTIFICATE" {
-			return "", fmt.Errorf("%s holds a block of type %s; give a file of certificates alone", path, block.Type)
-		}
-		if _, err := x509.ParseCertificate(block.Bytes); err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
-		bundle = append(bundle, pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes})...)
+	if bytes.Contains(text, []byte("PRIVATE KEY-----")) {
+		return "", fmt.Errorf("%s holds a PRIVATE KEY; give a file of certificates alone", path)
 	}
+	bundle, err := config.CleanPEM(text)
 	switch {
-	case len(bundle) == 0:
-		return "", fmt.Errorf("%s holds no certificate in PEM form", path)
+	case err != nil:
+		return "", fmt.Errorf("%s: %w", path, err)
 	case len(bundle) > maxBundle:
 		return "", fmt.Errorf("%s holds more than 96 KiB of certificates; give only the CAs that are needed", path)
 	}
-	return string(bundle), nil
+	return bundle, nil
 }
 
 const maxProviders = 32 << 10
@@ -60,23 +53,23 @@ func readProviders(path string) ([]node.CredentialProvider, error) {
 	if len(text) > maxProviders {
 		return nil, fmt.Errorf("%s is larger than the limit of 32 KiB", path)
 	}
-	var config struct {
+	var file struct {
 		APIVersion string                    `json:"apiVersion"`
 		Kind       string                    `json:"kind"`
 		Providers  []node.CredentialProvider `json:"providers"`
 	}
-	if err := decodeOne(text, &config); err != nil {
+	if err := decodeOne(text, &file); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if config.Kind != "CredentialProviderConfig" || !providerConfigVersion.MatchString(config.APIVersion) {
+	if file.Kind != "CredentialProviderConfig" || !providerConfigVersion.MatchString(file.APIVersion) {
 		return nil, fmt.Errorf("%s must have the apiVersion kubelet.config.k8s.io/v1 and the kind CredentialProviderConfig", path)
 	}
-	if len(config.Providers) == 0 {
+	if len(file.Providers) == 0 {
 		return nil, fmt.Errorf("%s lists no providers; to have none, give the flag an empty value", path)
 	}
-	faults := resolve.Host{CredentialProviders: config.Providers}.Check()
+	faults := resolve.Host{CredentialProviders: file.Providers}.Check()
 	if len(faults) == 0 {
-		return config.Providers, nil
+		return file.Providers, nil
 	}
 	for i, f := range faults {
 		faults[i].Field = strings.Replace(f.Field, "credentialProviders", "providers", 1)
