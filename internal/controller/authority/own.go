@@ -18,7 +18,8 @@ import (
 func (k *Keeper) addOwn(ctx context.Context, trust *ca.Trust, published *corev1.ConfigMap) error {
 	trust.Bundle = trust.PEM()
 	before, _ := k.Current()
-	settings, err := fleet.Settings(ctx, k.live)
+	// From the cache, an error lasts until the ConfigMap changes, which brings us back. A failed request would not.
+	settings, err := fleet.Settings(ctx, k.client)
 	name := settings.Controller.TLSSecret
 	if err == nil && name == "" {
 		return nil
