@@ -12,9 +12,8 @@ const (
 	VersionSuffix = ".version"
 )
 
-// A controller that has a certificate of the user's still shows the one from Berth's CA to a client that asks for it,
-// so no change to the user's can cut a host off. A client asks by offering the CA's Protocol or, if it cannot choose
-// its protocols, as curl cannot, by sending this server name.
+// PinnedServerName asks for the certificate from Berth's CA, which a controller shows even if it has one of the user's,
+// so that no change to the user's can cut a host off. It is for clients, such as curl, that cannot offer the CA's Protocol.
 const PinnedServerName = "berth-ca.invalid"
 
 // Protocol is the entry of TLS's protocol list (ALPN) by which a client says that it trusts this CA. The controller

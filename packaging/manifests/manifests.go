@@ -19,7 +19,7 @@ import (
 	"github.com/berth-project/berth/packaging/crds"
 )
 
-// VersionAnnotation, on the ConfigMap, holds the version of Berth that the objects are from.
+// VersionAnnotation holds, on the ConfigMap, the version of Berth that the objects are from.
 const VersionAnnotation = "berth.unbounded-cloud.io/version"
 
 //go:embed *.yaml

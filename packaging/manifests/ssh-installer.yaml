@@ -142,6 +142,8 @@ metadata:
 spec:
   replicas: 1
   strategy: {type: Recreate}
+  # Without a probe, a pod that refuses its flags is ready for a moment, which install would take for success.
+  minReadySeconds: 5
   selector:
     matchLabels: {app.kubernetes.io/name: berth-ssh-installer}
   template:

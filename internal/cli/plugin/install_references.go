@@ -36,7 +36,7 @@ func (c *cluster) checkReferences(cmd *cobra.Command, given givenSettings, confi
 	}
 	// Hosts do not depend on that certificate, so a stored setting never stands in the way of another change.
 	if err != nil && given[tlsFlag] != nil {
-		ms.check(tlsFlag, fmt.Errorf("Secret %s/%s: %w", clusterconfig.Namespace, name, err))
+		ms.check(tlsFlag, fmt.Errorf("the Secret %s/%s: %w", clusterconfig.Namespace, name, err))
 	} else if err != nil {
 		say(cmd, "The TLS Secret %s/%s needs a new certificate: %v.", clusterconfig.Namespace, name, err)
 	}

@@ -96,9 +96,10 @@ func trySigner(ctx context.Context, requests certclient.CertificateSigningReques
 				return err
 			}
 		}
-		return fmt.Errorf("%s has not answered an approved request", signer)
+		return fmt.Errorf("%s has not answered an approved request within %s", signer, timeout)
 	})
-	if err := errors.Join(refusal, silence); err != nil {
+	// await would point to --timeout, which cannot lengthen this wait.
+	if err := errors.Join(refusal, errors.Unwrap(silence)); err != nil {
 		return nil, err
 	}
 	return cert.ParseCertsPEM(request.Status.Certificate)
