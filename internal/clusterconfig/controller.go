@@ -5,15 +5,8 @@ import (
 	"strconv"
 )
 
-const (
-	// NodeLabel is on each of Berth's Nodes from the moment that it registers.
-	NodeLabel = "berth.unbounded-cloud.io/node"
-
-	// NameLabel has the value ControllerAccount on the controller's pods.
-	NameLabel = "app.kubernetes.io/name"
-	// EvictableLabel takes a pod of the controller out of its disruption budget.
-	EvictableLabel = "berth.unbounded-cloud.io/evictable"
-)
+// NodeLabel is on each of Berth's Nodes from the moment that it registers.
+const NodeLabel = "berth.unbounded-cloud.io/node"
 
 // Exposure is how hosts reach the controller's pods.
 type Exposure string

@@ -7,7 +7,6 @@ import (
 	certv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,12 +19,9 @@ func cacheOptions() cache.Options {
 	only := func(namespace string) cache.ByObject {
 		return cache.ByObject{Namespaces: map[string]cache.Config{namespace: {}}}
 	}
-	replicas := only(clusterconfig.Namespace)
-	replicas.Label = labels.SelectorFromSet(labels.Set{clusterconfig.NameLabel: clusterconfig.ControllerAccount})
 	return cache.Options{
 		DefaultTransform: trim,
 		ByObject: map[client.Object]cache.ByObject{
-			&corev1.Pod{}:            replicas,
 			&corev1.Secret{}:         only(clusterconfig.Namespace),
 			&corev1.ConfigMap{}:      only(clusterconfig.Namespace),
 			&corev1.ServiceAccount{}: only(clusterconfig.MachineNamespace),

@@ -21,7 +21,6 @@ import (
 	"github.com/berth-project/berth/internal/controller/account"
 	"github.com/berth-project/berth/internal/controller/announce"
 	"github.com/berth-project/berth/internal/controller/authority"
-	"github.com/berth-project/berth/internal/controller/budget"
 	"github.com/berth-project/berth/internal/controller/certificates"
 	"github.com/berth-project/berth/internal/controller/deadlines"
 	"github.com/berth-project/berth/internal/controller/departure"
@@ -64,7 +63,6 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		addHealth(mgr, listen.Health, ready),
 		account.Add(mgr),
 		announce.Add(mgr),
-		budget.Add(mgr),
 		certificates.Add(mgr),
 		deadlines.Add(mgr),
 		departure.Add(mgr),

@@ -72,10 +72,6 @@ rules:
     resources: [configmaps]
     resourceNames: [berth-config]
     verbs: [patch]
-  # A label takes its own last replica out of the disruption budget.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]

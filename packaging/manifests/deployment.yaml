@@ -30,19 +30,7 @@ metadata:
 value: 1000000000
 description: Berth's hosts cannot join or renew their credentials without its controller.
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: berth-controller
-  namespace: berth-system
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {app.kubernetes.io/name: berth-controller}
-    # The controller labels its last replica so when no second one can start.
-    matchExpressions: [{key: berth.unbounded-cloud.io/evictable, operator: DoesNotExist}]
----
+# It has no disruption budget: hosts ride out hours without it, and a budget would block the drain of an only fit node.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

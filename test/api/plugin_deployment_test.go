@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -39,7 +37,7 @@ func awaitControllerPod(t *testing.T, c *lab.ControlPlane, hostNetwork bool) (na
 	t.Helper()
 	lab.Await(t, "a pod of the controller", func() error {
 		var pods corev1.PodList
-		succeed(t, c.Client.List(t.Context(), &pods, client.MatchingLabels{clusterconfig.NameLabel: "berth-controller"}))
+		succeed(t, c.Client.List(t.Context(), &pods, client.MatchingLabels{"app.kubernetes.io/name": "berth-controller"}))
 		for _, pod := range pods.Items {
 			if name = pod.Name; pod.Spec.HostNetwork == hostNetwork && pod.DeletionTimestamp == nil {
 				return nil
@@ -51,7 +49,7 @@ func awaitControllerPod(t *testing.T, c *lab.ControlPlane, hostNetwork bool) (na
 }
 
 func installBehindNodePort(t *testing.T, c *lab.ControlPlane) {
-	install := []string{"install", "--no-wait", "--controller-image", controllerImage}
+	install := quickInstall("--controller-image", controllerImage)
 	pluginSays(t, c, install, 1, "--expose: choose load-balancer or host-network for port 8443")
 	before := storedSettings(t, c).Endpoint
 	pluginSays(t, c, append(install, "--expose=NodePort", "--endpoint=https://new.test:8444"), 1, "30000-32767", "a free node port")
@@ -76,7 +74,7 @@ func installBehindNodePort(t *testing.T, c *lab.ControlPlane) {
 		}
 	}
 	diff := c.TryKubectl(strings.Join(optional, "---\n"), "diff", "--server-side", "--field-manager=kubectl-berth", "-f", "-")
-	if len(optional) != 4 || diff.Code != 0 {
+	if len(optional) != 3 || diff.Code != 0 {
 		t.Errorf("manifests prints %d objects for the Deployment, which differ from those installed: %s", len(optional), diff)
 	}
 }
@@ -98,46 +96,9 @@ func installExplainsAStuckRollout(t *testing.T, c *lab.ControlPlane) {
 	}
 }
 
-func budgetHoldsWhileItHelps(t *testing.T, c *lab.ControlPlane) {
-	pluginSays(t, c, []string{"install", "--no-wait", "--controller-kubeconfig", c.ControllerKubeconfig}, 0)
-	c.StartController(t)
-	two := func() []corev1.Pod {
-		var pods corev1.PodList
-		lab.Await(t, "two pods", func() error {
-			succeed(t, c.Client.List(t.Context(), &pods, client.MatchingLabels{clusterconfig.NameLabel: "berth-controller"}))
-			if len(pods.Items) != 2 {
-				return fmt.Errorf("there are %d", len(pods.Items))
-			}
-			return nil
-		})
-		return pods.Items
-	}
-	report := func(pod corev1.Pod, status string) {
-		succeed(t, c.Client.Status().Patch(t.Context(), &pod, mergePatch(`{"status": `+status+`}`)))
-	}
-	evict := func(pod corev1.Pod) error {
-		return c.Client.SubResource("eviction").Create(t.Context(), &pod, &policyv1.Eviction{})
-	}
-
-	pods := two()
-	for _, pod := range pods {
-		report(pod, `{"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}`)
-	}
-	lab.Await(t, "the first eviction", func() error { return evict(pods[0]) })
-	if err := evict(pods[1]); !apierrors.IsTooManyRequests(err) {
-		t.Fatalf("the last replica was not kept while another may start: %v", err)
-	}
-	for _, pod := range two() {
-		if pod.Name != pods[1].Name {
-			report(pod, `{"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}`)
-		}
-	}
-	lab.Await(t, "the eviction of the last replica", func() error { return evict(pods[1]) })
-}
-
 func installBehindLoadBalancer(t *testing.T, c *lab.ControlPlane) {
-	install := []string{"install", "--no-wait", "--expose=load-balancer", "--service-annotation=example.com/subnets=a,b"}
-	pluginSays(t, c, append(install, "--timeout=100ms", "--skip-signing-check"), 1, "the load balancer has no address")
+	install := quickInstall("--expose=load-balancer", "--service-annotation=example.com/subnets=a,b")
+	pluginSays(t, c, append(install, "--timeout=100ms"), 1, "the load balancer has no address")
 	inBerthSystem(t, c, "patch", "service", "berth-controller", "--subresource=status", "--type=merge",
 		"-p", `{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.7"}]}}}`)
 	pluginSays(t, c, install, 0, "as https://192.0.2.7:443")
@@ -145,14 +106,14 @@ func installBehindLoadBalancer(t *testing.T, c *lab.ControlPlane) {
 	if got := storedSettings(t, c); got.Endpoint != "https://192.0.2.7:443" || fmt.Sprint(got.EarlierEndpointHosts) != "[berth.test]" {
 		t.Errorf("the endpoint is %s, after %v", got.Endpoint, got.EarlierEndpointHosts)
 	}
-	pluginSays(t, c, []string{"install", "--no-wait", "--endpoint=https://berth.test:9443"}, 0, "address is 192.0.2.7")
+	pluginSays(t, c, quickInstall("--endpoint=https://berth.test:9443"), 0, "address is 192.0.2.7")
 	wantOfController(t, c, "service", servicePorts, "LoadBalancer 9443")
-	pluginSays(t, c, []string{"install", "--no-wait", "--expose=node-port", "--expose-port=30444"}, 0)
+	pluginSays(t, c, quickInstall("--expose=node-port", "--expose-port=30444"), 0)
 	wantOfController(t, c, "service", "{.spec.type} {.spec.ports[*].nodePort}", "NodePort 30444")
 }
 
 func installOnHostNetwork(t *testing.T, c *lab.ControlPlane) {
-	pluginSays(t, c, []string{"install", "--no-wait", "--expose=host-network", "--expose-port="}, 0, "Deleted Service", "port 9443 of a node")
+	pluginSays(t, c, quickInstall("--expose=host-network", "--expose-port="), 0, "Deleted Service", "port 9443 of a node")
 	wantOfController(t, c, "service", servicePorts, "")
 	awaitControllerPod(t, c, true)
 }
@@ -164,13 +125,13 @@ func installKeepsToVersions(t *testing.T, c *lab.ControlPlane) {
 	const image = "{.spec.template.spec.containers[0].image}"
 	own := pluginReport[struct{ Version string }](t, c, "version").Version
 
-	pluginSays(t, c, []string{"install", "--no-wait", "--controller-image", controllerImage + ":earlier"}, 0)
+	pluginSays(t, c, quickInstall("--controller-image", controllerImage+":earlier"), 0)
 	installedBy("earlier")
-	pluginSays(t, c, []string{"install", "--no-wait"}, 0)
+	pluginSays(t, c, quickInstall(), 0)
 	wantOfController(t, c, "deployment", image, controllerImage+":"+manifests.Tag(own))
 
-	pluginSays(t, c, []string{"install", "--no-wait", "--controller-image", controllerImage + ":v99.1.0"}, 0)
-	back := []string{"install", "--no-wait", "--controller-image", controllerImage + ":v99.0.0"}
+	pluginSays(t, c, quickInstall("--controller-image", controllerImage+":v99.1.0"), 0)
+	back := quickInstall("--controller-image", controllerImage+":v99.0.0")
 	pluginSays(t, c, back, 1, "from v99.1.0 to v99.0.0", "--allow-downgrade")
 	wantOfController(t, c, "deployment", image, controllerImage+":v99.1.0")
 	pluginSays(t, c, append(back, "--allow-downgrade"), 0)
@@ -179,13 +140,13 @@ func installKeepsToVersions(t *testing.T, c *lab.ControlPlane) {
 func installRemovesLeftovers(t *testing.T, c *lab.ControlPlane) {
 	left := func(want string) {
 		t.Helper()
-		got := c.Kubectl(t, "get", "-A", "-l", manifests.OptionalLabel, "rolebinding,deployment,pdb,priorityclass",
+		got := c.Kubectl(t, "get", "-A", "-l", manifests.OptionalLabel, "rolebinding,deployment,priorityclass",
 			"-o", `jsonpath={range .items[*]}{.kind}:{.metadata.namespace} {end}`)
 		if got != want {
 			t.Errorf("got the objects %q, want %q", got, want)
 		}
 	}
-	install := []string{"install", "--no-wait", "--ssh-installer", "--ssh-key-namespace=default"}
+	install := quickInstall("--ssh-installer", "--ssh-key-namespace=default")
 	pluginSays(t, c, append(install, "--ssh-key-namespace=keys"), 1, `--ssh-key-namespace: namespaces "keys" not found`)
 	pluginSays(t, c, append(install, "--ssh-key-namespace=kube-public"), 0)
 	pluginSays(t, c, append(install, "--controller-image="), 0, "Deleted RoleBinding kube-public/berth-ssh-keys")
@@ -193,13 +154,13 @@ func installRemovesLeftovers(t *testing.T, c *lab.ControlPlane) {
 
 	// The user's own Service, for a controller beside the cluster, is not Berth's to delete.
 	inBerthSystem(t, c, "create", "service", "clusterip", "berth-controller", "--tcp=1")
-	pluginSays(t, c, []string{"install", "--ssh-installer=false"}, 0)
+	pluginSays(t, c, quickInstall("--ssh-installer=false"), 0)
 	left("")
 	inBerthSystem(t, c, "delete", "service", "berth-controller")
 
 	// The next step uninstalls all of this.
 	pluginSays(t, c, append(install, "--controller-image", controllerImage), 0)
-	left("RoleBinding:berth-system RoleBinding:default Deployment:berth-system Deployment:berth-system PodDisruptionBudget:berth-system PriorityClass: ")
+	left("RoleBinding:berth-system RoleBinding:default Deployment:berth-system Deployment:berth-system PriorityClass: ")
 	awaitControllerPod(t, c, true)
 }
 

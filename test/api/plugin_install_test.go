@@ -29,13 +29,12 @@ func TestInstallation(t *testing.T) {
 		{"controller kubeconfig", installWritesKubeconfig},
 		{"node port", installBehindNodePort},
 		{"stuck rollout", installExplainsAStuckRollout},
-		{"budget", budgetHoldsWhileItHelps},
 		{"load balancer", installBehindLoadBalancer},
 		{"host network", installOnHostNetwork},
 		{"versions", installKeepsToVersions},
 		{"leftovers", installRemovesLeftovers},
 		{"uninstall", uninstallLosesNothing},
-		{"again", firstInstall},
+		{"again", installFromNothing},
 		{"signing", installTriesOutSigning},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.run(t, c) }) {
@@ -51,10 +50,19 @@ func beforeInstall(t *testing.T, c *lab.ControlPlane) {
 	pluginSays(t, c, []string{"uninstall"}, 0, "not installed")
 }
 
-func firstInstall(t *testing.T, c *lab.ControlPlane) {
-	install := append([]string{"install"}, requiredSettings...)
-	pluginSays(t, c, install, 0, "Found no DNS Service", "Assumed the cluster domain cluster.local", "kubectl berth token create")
+// quickInstall leaves out the two waits, which have steps of their own.
+func quickInstall(flags ...string) []string {
+	return append([]string{"install", "--no-wait", "--skip-signing-check"}, flags...)
+}
+
+func installFromNothing(t *testing.T, c *lab.ControlPlane) {
+	pluginSays(t, c, append([]string{"install"}, requiredSettings...), 0,
+		"Found no DNS Service", "Assumed the cluster domain cluster.local", "kubectl berth token create")
 	c.Kubectl(t, "get", "mach,mc,mcv,mop,mocred,st")
+}
+
+func firstInstall(t *testing.T, c *lab.ControlPlane) {
+	installFromNothing(t, c)
 
 	// If neither applying the manifests nor installing again changes anything, then all three agree.
 	for _, format := range []string{"yaml", "json"} {
@@ -64,7 +72,7 @@ func firstInstall(t *testing.T, c *lab.ControlPlane) {
 		}
 		before := versions()
 		c.Kubectl(t, "apply", "--server-side", "--field-manager=kubectl-berth", "-f", file)
-		pluginSays(t, c, install, 0)
+		pluginSays(t, c, quickInstall(requiredSettings...), 0)
 		if diff := cmp.Diff(before, versions()); diff != "" {
 			t.Errorf("the %s manifests, or a second install, changed objects:\n%s", format, diff)
 		}
@@ -110,7 +118,7 @@ func installFindsDNS(t *testing.T, c *lab.ControlPlane) {
 	}
 	finds := func(dns, domain string) {
 		t.Helper()
-		pluginSays(t, c, []string{"install", "--cluster-dns=", "--cluster-domain="}, 0, dns, domain)
+		pluginSays(t, c, quickInstall("--cluster-dns=", "--cluster-domain="), 0, dns, domain)
 		if got := storedSettings(t, c); strings.Join(got.ClusterDNS, ",") != dns || got.ClusterDomain != domain {
 			t.Errorf("found %v and %s, want %s and %s", got.ClusterDNS, got.ClusterDomain, dns, domain)
 		}
@@ -128,7 +136,7 @@ func installFindsDNS(t *testing.T, c *lab.ControlPlane) {
 func installFindsRanges(t *testing.T, c *lab.ControlPlane) {
 	finds := func(want, says string) {
 		t.Helper()
-		pluginSays(t, c, []string{"install", "--cluster-range="}, 0, "Found Services at 10.96.0.0/16 (ServiceCIDR objects)", says)
+		pluginSays(t, c, quickInstall("--cluster-range="), 0, "Found Services at 10.96.0.0/16 (ServiceCIDR objects)", says)
 		if got := strings.Join(storedSettings(t, c).ClusterRanges, " "); got != want {
 			t.Errorf("found %s, want %s", got, want)
 		}
@@ -144,7 +152,7 @@ func installFindsRanges(t *testing.T, c *lab.ControlPlane) {
 func installWritesKubeconfig(t *testing.T, c *lab.ControlPlane) {
 	path := filepath.Join(t.TempDir(), "the controller's")
 	for range 2 {
-		pluginSays(t, c, []string{"install", "--controller-kubeconfig", path}, 0, `the controller'\''s' --listen :8443`)
+		pluginSays(t, c, quickInstall("--controller-kubeconfig", path), 0, `the controller'\''s' --listen :8443`)
 		if info, err := os.Stat(path); err != nil || info.Mode() != 0o600 {
 			t.Fatalf("want a file with mode 0600, got %v, %v", info, err)
 		}
@@ -156,6 +164,10 @@ func installWritesKubeconfig(t *testing.T, c *lab.ControlPlane) {
 	if entries, _ := os.ReadDir(filepath.Dir(path)); len(entries) != 1 {
 		t.Errorf("want the kubeconfig alone in its folder, got %v", entries)
 	}
+
+	// The controller makes its CA, which uninstall must later know for Berth's own.
+	succeed(t, os.Symlink(path, c.ControllerKubeconfig))
+	c.StartController(t)
 }
 
 func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -28,7 +27,7 @@ func TestControllerInAPod(t *testing.T) {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(c.TryKubectl("", "-n", clusterconfig.Namespace, "describe", "pods").Stdout)
-			t.Log(c.TryKubectl("", "-n", clusterconfig.Namespace, "logs", "--prefix", "--tail=40", "-l", clusterconfig.NameLabel).Stdout)
+			t.Log(c.TryKubectl("", "-n", clusterconfig.Namespace, "logs", "--prefix", "--tail=40", "-l", "app.kubernetes.io/name").Stdout)
 		}
 	})
 
@@ -41,7 +40,7 @@ func TestControllerInAPod(t *testing.T) {
 	}
 	wantSuccess(t, install("--no-wait", "--controller-image", image+":v1.0.0", "--endpoint", nodePort, "--tls-secret=own"))
 	lab.Await(t, "install to say why no pod runs", func() error {
-		if r := install("--timeout=500ms"); r.Code == 0 || !strings.Contains(r.Stderr, "unless you give --controller-on-berth-nodes") {
+		if r := install("--timeout=100ms", "--skip-signing-check"); r.Code == 0 || !strings.Contains(r.Stderr, "unless you give --controller-on-berth-nodes") {
 			return errors.New(r.String())
 		}
 		return nil
@@ -58,27 +57,37 @@ func TestControllerInAPod(t *testing.T) {
 	awaitPhase(second, "Ready")
 	awaitEndpoint(t, first, nodePort)
 
-	// Both replicas share the node's port, and so does a third during the upgrade.
+	// An upgrade moves both replicas to the node's own port, which they share, and adds the SSH installer.
+	c.Apply(t, `apiVersion: unbounded-cloud.io/v1alpha3
+kind: Machine
+metadata: {name: by-ssh}
+spec: {ssh: {host: "`+second.IP()+`", privateKeyRef: {namespace: default, name: missing}}}`)
 	hostPort := "https://" + first.IP() + ":8443"
-	wantText(t, "install's output", wantSuccess(t, install("--expose=host-network", "--endpoint", hostPort)).Stdout, "Deleted Service")
-	wantSuccess(t, install("--controller-image", image+":v1.0.1"))
+	upgraded := wantSuccess(t, install("--controller-image", image+":v1.0.1", "--expose=host-network", "--endpoint", hostPort,
+		"--ssh-installer", "--ssh-key-namespace=default"))
+	wantText(t, "install's output", upgraded.Stdout, "Deleted Service")
+	wantText(t, "install's output", upgraded.Stderr, "berth-ssh-installer is ready on "+first.Name())
 	awaitEndpoint(t, second, hostPort)
+	lab.Await(t, "the installer's pod to report that the key is missing", func() error {
+		says := c.Kubectl(t, "get", "machine", "by-ssh", "-o", `jsonpath={.status.conditions[?(@.type=="SSHReachable")].message}`)
+		if !strings.Contains(says, "default/missing") {
+			return fmt.Errorf("it says %q", says)
+		}
+		return nil
+	})
 
-	// No node is left for a new replica, and a drain gets both all the same.
-	c.Kubectl(t, "cordon", first.Name())
 	var pods corev1.PodList
-	if err := c.Client.List(t.Context(), &pods, client.MatchingLabels{clusterconfig.NameLabel: clusterconfig.ControllerAccount}); err != nil {
+	if err := c.Client.List(t.Context(), &pods, client.InNamespace(clusterconfig.Namespace)); err != nil {
 		t.Fatal(err)
 	}
-	running := slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil })
-	if len(running) != 2 {
-		t.Fatalf("%d replicas run", len(running))
+	running := slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || p.Status.Phase != corev1.PodRunning })
+	if len(running) != 3 {
+		t.Errorf("%d pods run, want two replicas and the installer", len(running))
 	}
 	for _, pod := range running {
 		if s := pod.Status.ContainerStatuses[0]; pod.Spec.Containers[0].Image != image+":v1.0.1" || s.RestartCount > 0 {
 			t.Errorf("pod %s runs %s, after %d restarts", pod.Name, s.Image, s.RestartCount)
 		}
-		lab.Await(t, "the eviction of "+pod.Name, func() error { return c.Client.SubResource("eviction").Create(t.Context(), &pod, &policyv1.Eviction{}) })
 	}
 }
 
