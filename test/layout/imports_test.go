@@ -20,7 +20,7 @@ var allowed = map[string]string{
 		internal/programs/download internal/resolve internal/selinux internal/status
 		internal/systemd internal/version nspawn`,
 	"agent/internal/download": `internal/durable internal/fetch`,
-	"agent/internal/preload":  `internal/durable internal/image internal/image/oci nspawn`,
+	"agent/internal/preload":  `internal/durable internal/fetch internal/image internal/image/oci nspawn`,
 	"api/v1alpha3":            ``,
 	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/firewall
 		internal/hostpath internal/image internal/ledger internal/lockfile internal/network
