@@ -158,17 +158,25 @@ func relay(t testing.TB, path string, answer func(command []byte, forward func()
 	t.Cleanup(func() { listener.Close() })
 	serve := func(client net.Conn) {
 		defer client.Close()
-		upstream, err := dial(path, commandTimeout)
-		if err != nil {
-			return
-		}
-		defer upstream.stream.Close()
+		// swtpm queues hardly any connections and refuses the rest, so only a client that gets through makes one.
+		var upstream *conn
+		defer func() {
+			if upstream != nil {
+				upstream.stream.Close()
+			}
+		}()
 		for buffer := make([]byte, maxResponse); ; {
 			n, err := client.Read(buffer)
 			if err != nil {
 				return
 			}
 			response := answer(buffer[:n], func() []byte {
+				if upstream == nil {
+					if upstream, err = dial(path, commandTimeout); err != nil {
+						t.Errorf("the relay cannot reach swtpm: %v", err)
+						return nil
+					}
+				}
 				response, _ := upstream.exchange(buffer[:n], commandTimeout)
 				return response
 			})
