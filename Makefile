@@ -15,7 +15,7 @@ BUILD := $(GO) build -ldflags '-s -w -X github.com/berth-project/berth/internal/
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install dist images test test-vm lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-api test-unit-and-boot test-vm lab lint generate check-generated demo demo-down
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -43,10 +43,17 @@ images:
 lab:
 	$(GO) run ./test/lab/prepare
 
-# The tiers that start servers run one after the other, and never from Go's cache, which does not see the built programs.
+# The tiers that start servers never come from Go's cache, which does not see the built programs. The api tier mostly
+# waits, so it runs beside other tests. The e2e tier keeps two cores busy by itself.
 test: lab
+	$(MAKE) --no-print-directory --jobs=2 --output-sync test-api test-unit-and-boot
+	$(GO) test -count=1 -p 1 -parallel 3 -timeout 25m ./test/lab/... ./test/e2e
+
+test-api:
+	$(GO) test -count=1 -parallel 3 -timeout 15m ./test/api
+
+test-unit-and-boot:
 	$(GO) test $$(go list ./... | grep -Ev '/test/(api|e2e|lab|vm)')
-	$(GO) test -count=1 -p 1 -parallel 3 -timeout 25m ./test/lab/... ./test/api ./test/e2e
 	$(GO) test -count=1 -timeout 15m ./test/vm -run '^TestCloudInit$$'
 
 test-vm:

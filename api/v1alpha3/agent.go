@@ -4,7 +4,7 @@ package v1alpha3
 type AgentSpec struct {
 	// The node image, as an OCI reference. The default is the one given to `kubectl berth install`.
 	Image string `json:"image,omitempty"`
-	// The release of the agent that an installer fetches. The default is the latest.
+	// The release of the agent that an installer fetches. The default is the controller's build, or a mirror's latest.
 	Version string `json:"version,omitempty"`
 	// A mirror of the agent's releases, with archives under download/VERSION/ and latest/download/.
 	BaseURL string `json:"baseURL,omitempty"`

@@ -314,7 +314,7 @@ spec:
                     type: string
                   version:
                     description: The release of the agent that an installer fetches.
-                      The default is the latest.
+                      The default is the controller's build, or a mirror's latest.
                     type: string
                 type: object
               configurationRef:

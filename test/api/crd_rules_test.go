@@ -96,7 +96,7 @@ func (s *schemaBench) creation(t *testing.T) {
 			`host: {external: {provider: "", providerID: i}}`: empty,
 			`configurationRef: {name: ""}`:                    empty,
 			`kubernetes: {nodeRef: {name: ""}}`:               empty,
-			`ssh: {host: h}`:                                  missing,
+			`ssh: {username: u}`:                              missing,
 			`pxe: {}`:                                         missing,
 			`pxe: {image: i, dhcpLeases: [{mac: m}]}`:         missing,
 		},

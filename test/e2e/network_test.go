@@ -127,7 +127,7 @@ func TestAProxyAsTheOnlyWayOutToAPrivateRegistry(t *testing.T) {
 	}
 	shown := h.MustRun("journalctl", "--no-pager") +
 		h.MustRun("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "sh", "-c", "grep -rs '' /etc/berth /run/berth; :")
-	wantText(t, "what any user can read", shown, "/run/berth/status.json")
+	wantText(t, "what any user can read", shown, "/run/berth/machine/kubelet.env")
 	for _, command := range []string{"config check", "status -o json", "logs containerd", "logs kubelet"} {
 		shown += wantSuccess(t, h.Berth(strings.Fields(command)...)).Stdout
 	}
