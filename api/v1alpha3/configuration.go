@@ -1,7 +1,6 @@
 package v1alpha3
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -13,9 +12,13 @@ import (
 // +kubebuilder:resource:scope=Cluster,shortName=mc
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Latest,type=integer,JSONPath=`.status.latestVersion`
-// +kubebuilder:printcolumn:name=Kubernetes,type=string,JSONPath=`.spec.template.kubernetes.version`
+// +kubebuilder:printcolumn:name=Target,type=integer,JSONPath=`.status.targetVersion`
+// +kubebuilder:printcolumn:name=Updated,type=integer,JSONPath=`.status.machines.updated`
+// +kubebuilder:printcolumn:name=Machines,type=integer,JSONPath=`.status.machines.total`
+// +kubebuilder:printcolumn:name=Rollout,type=string,JSONPath=`.status.conditions[?(@.type=="RolledOut")].reason`
+// +kubebuilder:printcolumn:name=Kubernetes,type=string,priority=1,JSONPath=`.spec.template.kubernetes.version`
 // +kubebuilder:printcolumn:name=Strategy,type=string,JSONPath=`.spec.updateStrategy.type`
-// +kubebuilder:printcolumn:name=Priority,type=integer,JSONPath=`.spec.priority`
+// +kubebuilder:printcolumn:name=Priority,type=integer,priority=1,JSONPath=`.spec.priority`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Image,type=string,priority=1,JSONPath=`.spec.template.agent.image`
 type MachineConfiguration struct {
@@ -24,7 +27,7 @@ type MachineConfiguration struct {
 
 	// What to run, on which Machines, and how to get them there.
 	Spec MachineConfigurationSpec `json:"spec,omitempty"`
-	// Which versions exist.
+	// Which versions exist, and how the rollout goes.
 	Status MachineConfigurationStatus `json:"status,omitempty"`
 }
 
@@ -55,50 +58,30 @@ type MachineConfigurationSpec struct {
 	RevisionHistoryLimit *int32 `json:"revisionHistoryLimit,omitempty"`
 }
 
-// MachineConfigurationTemplate is the content of one version.
-type MachineConfigurationTemplate struct {
-	// The host's own OS.
-	Host *MachineConfigurationHostSpec `json:"host,omitempty"`
-	// The Node's version, labels and taints.
-	Kubernetes *MachineConfigurationKubernetes `json:"kubernetes,omitempty"`
-	// The node image, and what the agent adds to it.
-	Agent *MachineConfigurationAgent `json:"agent,omitempty"`
-}
-
-// MachineConfigurationHostSpec is the part of a HostSpec that many hosts can share.
-type MachineConfigurationHostSpec struct {
-	// The OS image for HostReplace, in the terms of each host's owner.
-	Image string `json:"image,omitempty"`
-	// What that image reads at first boot.
-	ProvisioningFormat ProvisioningFormat `json:"provisioningFormat,omitempty"`
-}
-
-// MachineConfigurationKubernetes is the part of a KubernetesSpec that many Nodes can share.
-type MachineConfigurationKubernetes struct {
-	// The kubelet's version, such as v1.34.0.
-	Version string `json:"version,omitempty"`
-	// Labels for each Node.
-	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
-	// Taints that each Node starts with.
-	RegisterWithTaints []corev1.Taint `json:"registerWithTaints,omitempty"`
-}
-
-// MachineConfigurationAgent is the part of an AgentSpec that is versioned.
-type MachineConfigurationAgent struct {
-	// The node image, as an OCI reference.
-	Image string `json:"image"`
-	// A DNS cache on each host, for the node and its pods.
-	LocalDNS *LocalDNSSpec `json:"localDNS,omitempty"`
-}
-
 // MachineConfigurationUpdateStrategy paces a change.
 type MachineConfigurationUpdateStrategy struct {
-	// OnDelete moves a Machine when you delete its Node. RollingUpdate moves all of them, a few at a time.
+	// OnDelete repaves a Machine when you cordon and delete its Node. RollingUpdate repaves all of them, a few at a
+	// time. Under both, a change that keeps the pods running is rolled out.
 	// +kubebuilder:default=OnDelete
 	Type MachineConfigurationUpdateStrategyType `json:"type,omitempty"`
-	// How many Machines a RollingUpdate may have down at once: a number, or a share such as "10%".
+	// How many Machines may be in the middle of an update at once: a number, or a share such as "10%" (rounded down,
+	// but to no less than 1). The default is 1.
 	// +kubebuilder:validation:XValidation:rule="type(self) == int || self.matches('^(100|[1-9]?[0-9])%$')",message="must be a number, or a percentage from 0% to 100%"
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
+	// When a Machine may be disturbed, and whether it is drained. A Machine can set its own.
+	Maintenance *Maintenance `json:"maintenance,omitempty"`
+	// How long a drain may take before the Machine is passed over. The default is 600.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=86400
+	DrainTimeoutSeconds *int32 `json:"drainTimeoutSeconds,omitempty"`
+	// How long a node must stay healthy on a new version before that counts. The default is 30.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1800
+	SettleSeconds *int32 `json:"settleSeconds,omitempty"`
+	// How long a node has to become healthy on a new version before it goes back. The default is 300.
+	// +kubebuilder:validation:Minimum=10
+	// +kubebuilder:validation:Maximum=1800
+	HealthTimeoutSeconds *int32 `json:"healthTimeoutSeconds,omitempty"`
 }
 
 // MachineConfigurationUpdateStrategyType tells who starts each Machine's update.
@@ -112,14 +95,76 @@ const (
 	RollingUpdateStrategy  MachineConfigurationUpdateStrategyType = "RollingUpdate"
 )
 
-// MachineConfigurationStatus counts a configuration's versions.
+// MachineConfigurationStatus tells which versions exist, and how far the Machines are from the right one.
 type MachineConfigurationStatus struct {
 	// The highest number given out so far. No number is used twice.
 	LatestVersion int32 `json:"latestVersion,omitempty"`
 	// The version that an edit would still go into, or 0 when all are deployed.
 	CurrentVersion int32 `json:"currentVersion,omitempty"`
-	// What the controller has to say about this configuration.
+	// The version that Machines without a pin are given: the latest that is deployed, or the one that an undo names.
+	TargetVersion int32 `json:"targetVersion,omitempty"`
+	// Where the Machines of this configuration stand.
+	Machines *RolloutCounts `json:"machines,omitempty"`
+	// What `kubectl berth rollout` has asked for. It is kept here so that applying the manifest again undoes nothing.
+	Control *RolloutControl `json:"control,omitempty"`
+	// What the controller has to say about this configuration. Wait on RolledOut.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
+
+// RolloutCounts sorts a configuration's Machines. The other counts add up to the total.
+type RolloutCounts struct {
+	// How many have a host and follow this configuration.
+	Total int32 `json:"total"`
+	// They run what they should.
+	Updated int32 `json:"updated"`
+	// They have an operation under way.
+	Updating int32 `json:"updating"`
+	// They wait for their turn, their window, or the deletion of their Node.
+	Waiting int32 `json:"waiting"`
+	// They are offline or could not be drained or staged, and are tried again later.
+	PassedOver int32 `json:"passedOver"`
+	// They have rejected what they should run, or gone back from it.
+	Failed int32 `json:"failed"`
+}
+
+// RolloutControl is written by `kubectl berth rollout`, and only read by the controller.
+type RolloutControl struct {
+	// While it is true, no new version is handed out and no update begins.
+	Paused bool `json:"paused,omitempty"`
+	// Failures before this time no longer halt the rollout.
+	ResumedAt *metav1.Time `json:"resumedAt,omitempty"`
+	// Sends the Machines back to an earlier version, until the template is next changed.
+	Undo *RolloutUndo `json:"undo,omitempty"`
+}
+
+// RolloutUndo holds for as long as no version after From exists.
+type RolloutUndo struct {
+	// The latest version when the undo was asked for.
+	From int32 `json:"from"`
+	// The version to go back to.
+	To int32 `json:"to"`
+}
+
+// The conditions of a MachineConfiguration.
+const (
+	// ConfigurationConditionAccepted is False, naming the fields, while no version can be made of the template.
+	ConfigurationConditionAccepted = "Accepted"
+	// ConfigurationConditionImagePinned repeats VersionConditionImagePinned of the latest version.
+	ConfigurationConditionImagePinned = "ImagePinned"
+	// ConfigurationConditionUnsupported names the fields that are set but have no effect.
+	ConfigurationConditionUnsupported = "Unsupported"
+	// ConfigurationConditionRolledOut is True when each Machine runs what it should. Its reason is one of those below.
+	ConfigurationConditionRolledOut = "RolledOut"
+)
+
+// The reasons of ConfigurationConditionRolledOut.
+const (
+	RolloutComplete    = "Complete"
+	RolloutProgressing = "Progressing"
+	// RolloutWaiting says that Machines are left, and that none of them can begin now.
+	RolloutWaiting = "Waiting"
+	RolloutPaused  = "Paused"
+	RolloutHalted  = "Halted"
+)

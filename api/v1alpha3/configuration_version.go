@@ -14,9 +14,10 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Configuration,type=string,JSONPath=`.metadata.labels.unbounded-cloud\.io/machine-configuration`
 // +kubebuilder:printcolumn:name=Version,type=integer,JSONPath=`.spec.version`
-// +kubebuilder:printcolumn:name=Kubernetes,type=string,JSONPath=`.spec.template.kubernetes.version`
+// +kubebuilder:printcolumn:name=Kubernetes,type=string,JSONPath=`.spec.kubernetesVersion`
 // +kubebuilder:printcolumn:name=Deployed,type=boolean,JSONPath=`.status.deployed`
 // +kubebuilder:printcolumn:name=Machines,type=integer,JSONPath=`.status.deployedMachines`
+// +kubebuilder:printcolumn:name=Failed,type=string,JSONPath=`.status.conditions[?(@.type=="Failed")].status`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Image,type=string,priority=1,JSONPath=`.spec.template.agent.image`
 // +kubebuilder:validation:XValidation:rule="!oldSelf.?status.?deployed.orValue(false) || (has(self.spec) ? has(oldSelf.spec) && self.spec == oldSelf.spec : !has(oldSelf.spec))",message="a deployed version is immutable; edit its MachineConfiguration instead",fieldPath=".spec"
@@ -52,6 +53,12 @@ type MachineConfigurationVersionSpec struct {
 	Version int32 `json:"version"`
 	// A copy of the configuration's template.
 	Template MachineConfigurationTemplate `json:"template"`
+	// What the template's image named when this version was made. It is empty if the registry could not be asked.
+	// +kubebuilder:validation:Pattern=`^sha256:[0-9a-f]{64}$`
+	ImageDigest string `json:"imageDigest,omitempty"`
+	// The template's Kubernetes version. If that is omitted, it is frozen here: the one that the image declares, or else
+	// the control plane's. A host then downloads it only if the image has no kubelet.
+	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 }
 
 // MachineConfigurationVersionStatus tells how a version is used.
@@ -65,3 +72,12 @@ type MachineConfigurationVersionStatus struct {
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
+
+// The conditions of a MachineConfigurationVersion.
+const (
+	// VersionConditionImagePinned is False, with the cause, if the image's tag could not be resolved to a digest.
+	VersionConditionImagePinned = "ImagePinned"
+	// VersionConditionFailed is True, with the Machine and the cause, once a host has rejected this version or gone back
+	// from it. No rollout takes another Machine to it until `kubectl berth rollout resume`.
+	VersionConditionFailed = "Failed"
+)

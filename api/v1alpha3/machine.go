@@ -15,6 +15,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.agent.kubernetesVersion`
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.message`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Configuration,type=string,priority=1,JSONPath=`.status.configuration.versionName`
 // +kubebuilder:printcolumn:name=Image,type=string,priority=1,JSONPath=`.status.agent.image`
 // +kubebuilder:printcolumn:name=IP,type=string,priority=1,JSONPath=`.status.agent.nodeIP`
 // +kubebuilder:printcolumn:name=Key,type=string,priority=1,JSONPath=`.status.identity.keyType`
@@ -63,6 +64,8 @@ type MachineSpec struct {
 	Agent *AgentSpec `json:"agent,omitempty"`
 	// The MachineConfiguration to follow. Fields set on the Machine itself win over it.
 	ConfigurationRef *MachineConfigurationRef `json:"configurationRef,omitempty"`
+	// When and how a rollout may disturb this Machine, where that differs from its configuration.
+	Maintenance *Maintenance `json:"maintenance,omitempty"`
 	// The host's own OS image, and who controls its power and disks.
 	Host *HostSpec `json:"host,omitempty"`
 	// How to log in to the host in order to install the agent.

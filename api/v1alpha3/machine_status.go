@@ -1,6 +1,9 @@
 package v1alpha3
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // MachineStatus is written by the agent, the controller and `kubectl berth ssh-install`. Each field and condition type
 // belongs to one of them.
@@ -20,6 +23,8 @@ type MachineStatus struct {
 	Agent *AgentStatus `json:"agent,omitempty"`
 	// The configuration version that the host runs, as its agent reports it.
 	Configuration *MachineConfigurationRefStatus `json:"configuration,omitempty"`
+	// The configuration version that the host should run, as the controller has chosen it.
+	DesiredConfiguration *MachineConfigurationRefStatus `json:"desiredConfiguration,omitempty"`
 	// The first-boot format that installed the host, as its agent reports it.
 	ObservedProvisioningFormat ProvisioningFormat `json:"observedProvisioningFormat,omitempty"`
 	// What is known of the host's SSH server.
@@ -77,7 +82,8 @@ const (
 	// MachineConditionServingCertificateDenied is True, with the cause, from a denial of the kubelet's serving
 	// certificate until the next approval, which removes it. It does not bear on readiness.
 	MachineConditionServingCertificateDenied = "ServingCertificateDenied"
-	// MachineConditionConfigurationPending is True while the Machine waits to be given a MachineConfiguration.
+	// MachineConditionConfigurationPending is True while no MachineConfiguration gives the Machine a version. A host
+	// waits for one only if spec.configurationRef is set.
 	MachineConditionConfigurationPending = "ConfigurationPending"
 	// MachineConditionSSHReachable tells whether the last attempt at spec.ssh got through.
 	MachineConditionSSHReachable = "SSHReachable"
@@ -154,6 +160,27 @@ type AgentStatus struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// The address that the kubelet advertises.
 	NodeIP string `json:"nodeIP,omitempty"`
+	// The fields under node in the host's own configuration that are set, and so win over the cluster's.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	HostOverrides []string `json:"hostOverrides,omitempty"`
+	// What keeps the host from running what it should. It is there while RepavePending is True.
+	Pending *PendingUpdate `json:"pending,omitempty"`
+}
+
+// PendingUpdate is the difference between what a host runs and what it should, as only its agent can work out.
+type PendingUpdate struct {
+	// The desired MachineConfigurationVersion that it was worked out for, if the Machine has one.
+	VersionName string `json:"versionName,omitempty"`
+	// Changes whenever what the host should run does.
+	Revision string `json:"revision,omitempty"`
+	// The least that will do: Live, Restart or Repave. Settings that are not valid count as Live, since trying them ends
+	// before anything is changed.
+	Disruption Disruption `json:"disruption,omitempty"`
+	// The settings that differ.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Fields []string `json:"fields,omitempty"`
 }
 
 // MachineConfigurationRefStatus names one version of a configuration.
@@ -164,6 +191,8 @@ type MachineConfigurationRefStatus struct {
 	Version int32 `json:"version,omitempty"`
 	// The MachineConfigurationVersion's name, such as workers-v3.
 	VersionName string `json:"versionName,omitempty"`
+	// That object's UID.
+	UID types.UID `json:"uid,omitempty"`
 }
 
 // SSHStatus describes a host's SSH server.

@@ -50,7 +50,8 @@ type MachineOperationSpec struct {
 	// What to do. Kinds that start with Node or Agent leave the host's own OS running.
 	OperationKind OperationKind `json:"operationKind"`
 	// Settings of that kind. NodeReboot, HostSoftReboot and AgentReset take drain, drainTimeout and force; AgentReset
-	// also takes purge. AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
+	// also takes purge. NodeRepave takes the first three, and settle, healthTimeout, upTo, version and notAfter.
+	// AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
 	Parameters map[string]string `json:"parameters,omitempty"`
 	// How long to keep this object after it has completed or failed. Without it, the object stays.
 	// +kubebuilder:validation:Minimum=0

@@ -93,6 +93,12 @@ func (s State) ResetMark() string { return s.join("resetting") }
 // Slots holds the two slots.
 func (s State) Slots() string { return s.join("slots") }
 
+// Kubelets holds the kubelets that have replaced a slot's own under a running machine.
+func (s State) Kubelets() string { return s.join("slots", "kubelets") }
+
+// Checkpoint holds the node's own records as they were before the version that is on trial.
+func (s State) Checkpoint() string { return s.join("slots", "checkpoint") }
+
 // Data holds all that outlives a slot.
 func (s State) Data() string { return s.join("data") }
 

@@ -18,7 +18,9 @@ const (
 	// RuntimeDir holds RuntimeFiles.
 	RuntimeDir = "/run/berth"
 	// Helper is the berth binary, which the machine runs once at boot.
-	Helper           = "/run/berth-helper"
+	Helper = "/run/berth-helper"
+	// Kubelets holds a folder for each kubelet that has replaced a slot's own.
+	Kubelets         = "/run/berth-kubelets"
 	KubeletPKI       = "/var/lib/kubelet/pki"
 	ContainerdSocket = "/run/containerd/containerd.sock"
 	Journal          = "/var/log/journal"

@@ -3,6 +3,7 @@ package node
 import (
 	"maps"
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 )
@@ -48,7 +49,7 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	}
 	files := []RuntimeFile{
 		{Name: NodeIPFile, Data: []byte(ip)},
-		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\n"), Restart: []string{KubeletUnit}},
+		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\nKUBELET=" + path.Join(s.KubeletDir, "kubelet") + "\n"), Restart: []string{KubeletUnit}},
 		{Name: "kubeconfig", Data: render("kubeconfig", s.Live), Restart: []string{KubeletUnit}},
 		{Name: APIServerCAFile, Data: []byte(s.Live.APIServerCA), Restart: []string{KubeletUnit}},
 		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},

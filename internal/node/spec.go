@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth-project/berth/internal/egress"
@@ -17,11 +18,19 @@ import (
 type Spec struct {
 	Name  string `json:"name"`
 	Image string `json:"image"`
+	// ImageDigest is what Image must resolve to. In a committed spec, it is what Image did resolve to.
+	ImageDigest string `json:"imageDigest,omitempty"`
 	// Bundle is a saved bundle or OCI layout on the host, in which images are looked for before any registry is asked.
 	Bundle string `json:"bundle,omitempty"`
 	// KubernetesVersion is the version that the kubelet must have. Empty accepts any within the skew policy.
 	KubernetesVersion string    `json:"kubernetesVersion,omitempty"`
 	Downloads         Downloads `json:"downloads,omitzero"`
+
+	// FrozenVersion stands in for the API server's version where a kubelet must be downloaded and none is named.
+	FrozenVersion string `json:"frozenVersion,omitempty"`
+	// KubeletDir is a folder in the machine whose kubelet runs in place of the slot's. Only the agent sets it.
+	KubeletDir string      `json:"kubeletDir,omitempty"`
+	HostMounts []HostMount `json:"hostMounts,omitempty"`
 
 	ClusterDNS          []netip.Addr         `json:"clusterDNS,omitempty"`
 	ClusterDomain       string               `json:"clusterDomain"`
@@ -32,6 +41,21 @@ type Spec struct {
 	Live         Live         `json:"live"`
 	Outside      Outside      `json:"outside,omitzero"`
 	Registration Registration `json:"registration"`
+}
+
+// HostMount shows a file or folder of the host in the machine.
+type HostMount struct {
+	Host     string `json:"host"`
+	Machine  string `json:"machine"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+}
+
+// PullRef is the reference by which to pull the image.
+func (s Spec) PullRef() string {
+	if s.ImageDigest == "" || strings.Contains(s.Image, "@") {
+		return s.Image
+	}
+	return s.Image + "@" + s.ImageDigest
 }
 
 // DefaultSandboxImage is used where none is set, because containerd's own default changes with its version. It is frozen

@@ -17,11 +17,15 @@ type Step string
 // The steps. Each is safe to repeat.
 const (
 	Claim          Step = "Claim"
+	Stage          Step = "Stage"
+	CheckBudgets   Step = "CheckBudgets"
 	Cordon         Step = "Cordon"
 	Drain          Step = "Drain"
 	RestartMachine Step = "RestartMachine"
 	RebootHost     Step = "RebootHost"
 	AwaitNode      Step = "WaitingNode"
+	SwitchNode     Step = "SwitchNode"
+	ConfirmNode    Step = "ConfirmNode"
 	Download       Step = "Download"
 	TryAgent       Step = "TryAgent"
 	SwitchAgent    Step = "SwitchAgent"
@@ -35,6 +39,7 @@ const (
 // work holds the steps of each kind that the agent carries out.
 var work = map[v1alpha3.OperationKind][]Step{
 	v1alpha3.OperationNodeReboot:     {RestartMachine, AwaitNode},
+	v1alpha3.OperationNodeRepave:     {SwitchNode, ConfirmNode},
 	v1alpha3.OperationHostSoftReboot: {RebootHost, AwaitNode},
 	v1alpha3.OperationAgentUpgrade:   {Download, TryAgent, SwitchAgent},
 	v1alpha3.OperationAgentReset:     {StopMachine, UndoHost},
@@ -42,10 +47,18 @@ var work = map[v1alpha3.OperationKind][]Step{
 
 // Steps lists the steps of an in-host operation in order.
 func Steps(kind v1alpha3.OperationKind, p Parameters) []Step {
-	if p.Drain {
-		return slices.Concat([]Step{Claim, Cordon, Drain}, work[kind], []Step{Uncordon, Report})
+	steps := []Step{Claim}
+	if kind == v1alpha3.OperationNodeRepave {
+		steps = append(steps, Stage)
 	}
-	return slices.Concat([]Step{Claim}, work[kind], []Step{Report})
+	if !p.Drain {
+		return slices.Concat(steps, work[kind], []Step{Report})
+	}
+	// A rollout has other Machines to go on with, and need not wait for a pod that may not leave.
+	if p.UpTo != "" && !p.Force {
+		steps = append(steps, CheckBudgets)
+	}
+	return slices.Concat(steps, []Step{Cordon, Drain}, work[kind], []Step{Uncordon, Report})
 }
 
 // InHost reports whether the agent carries out a kind.
@@ -87,7 +100,12 @@ func StartDeadline(op *v1alpha3.MachineOperation) time.Time {
 
 // RunLimit is how long after its start the controller gives up on an operation whose host has fallen silent. It is
 // longer than all of the agent's own deadlines together.
-func RunLimit(p Parameters) time.Duration { return p.DrainTimeout + time.Hour }
+func RunLimit(p Parameters) time.Duration {
+	if p.Settle > 0 {
+		return p.DrainTimeout + time.Hour + StageLimit + OutageLimit + p.Settle + 2*p.HealthTimeout
+	}
+	return p.DrainTimeout + time.Hour
+}
 
 // Next returns the oldest in-host operation of one Machine that is not over, or nil. If that one has to wait for an
 // out-of-band operation, blockedBy names it.

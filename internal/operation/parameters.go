@@ -22,6 +22,12 @@ const (
 	ParamPurge        = "purge"
 	ParamDownloadURL  = "downloadURL"
 	ParamSHA256       = "sha256"
+
+	ParamSettle        = "settle"
+	ParamHealthTimeout = "healthTimeout"
+	ParamUpTo          = "upTo"
+	ParamVersion       = "version"
+	ParamNotAfter      = "notAfter"
 )
 
 // DefaultDrainTimeout is how long a drain may take unless a parameter says otherwise.
@@ -40,6 +46,16 @@ type Parameters struct {
 	DownloadURL string `json:"downloadURL,omitempty"`
 	// SHA256 is in lower case, without a prefix.
 	SHA256 string `json:"sha256,omitempty"`
+
+	// Settle is how long a repaved node must stay healthy, and HealthTimeout how long it has to become so.
+	Settle        time.Duration `json:"settle,omitempty"`
+	HealthTimeout time.Duration `json:"healthTimeout,omitempty"`
+	// UpTo asks for the least disruption that will do, and no more than this. Without it, a repave makes a new slot.
+	UpTo v1alpha3.Disruption `json:"upTo,omitempty"`
+	// Version names the MachineConfigurationVersion that the Machine must still be meant to run.
+	Version string `json:"version,omitempty"`
+	// NotAfter is the last moment at which the node may begin to be disturbed.
+	NotAfter time.Time `json:"notAfter,omitzero"`
 }
 
 var drainKeys = []string{ParamDrain, ParamDrainTimeout, ParamForce}
@@ -48,6 +64,7 @@ var keys = map[v1alpha3.OperationKind][]string{
 	v1alpha3.OperationNodeReboot:     drainKeys,
 	v1alpha3.OperationHostSoftReboot: drainKeys,
 	v1alpha3.OperationAgentReset:     append(slices.Clone(drainKeys), ParamPurge),
+	v1alpha3.OperationNodeRepave:     append(slices.Clone(drainKeys), ParamSettle, ParamHealthTimeout, ParamUpTo, ParamVersion, ParamNotAfter),
 	v1alpha3.OperationAgentUpgrade:   {ParamDownloadURL, ParamSHA256},
 }
 
@@ -55,6 +72,9 @@ var keys = map[v1alpha3.OperationKind][]string{
 // a misspelt "drain" must not pass for the default.
 func Parse(kind v1alpha3.OperationKind, given map[string]string) (Parameters, error) {
 	p := Parameters{Drain: kind == v1alpha3.OperationHostSoftReboot || kind == v1alpha3.OperationAgentReset}
+	if kind == v1alpha3.OperationNodeRepave {
+		p = Parameters{Drain: true, Settle: DefaultSettle, HealthTimeout: DefaultHealthTimeout}
+	}
 	var wrong []string
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		if !slices.Contains(keys[kind], key) {
@@ -83,6 +103,29 @@ func (p *Parameters) set(key, value string) (err error) {
 	case ParamDrainTimeout:
 		if p.DrainTimeout, err = time.ParseDuration(value); err != nil || p.DrainTimeout < time.Second || p.DrainTimeout > maxDrainTimeout {
 			return errors.New("must be a time from 1s to 24h, such as 10m")
+		}
+	case ParamSettle:
+		if p.Settle, err = time.ParseDuration(value); err != nil || p.Settle < time.Second || p.Settle > maxHealthWait {
+			return errors.New("must be a time from 1s to 30m, such as 30s")
+		}
+	case ParamHealthTimeout:
+		if p.HealthTimeout, err = time.ParseDuration(value); err != nil || p.HealthTimeout < 10*time.Second || p.HealthTimeout > maxHealthWait {
+			return errors.New("must be a time from 10s to 30m, such as 5m")
+		}
+	case ParamUpTo:
+		known := []v1alpha3.Disruption{v1alpha3.DisruptionLive, v1alpha3.DisruptionRestart, v1alpha3.DisruptionRepave}
+		i := slices.IndexFunc(known, func(d v1alpha3.Disruption) bool { return strings.EqualFold(string(d), value) })
+		if i < 0 {
+			return errors.New("must be Live, Restart or Repave")
+		}
+		p.UpTo = known[i]
+	case ParamVersion:
+		if p.Version = value; value == "" {
+			return errors.New("must name a MachineConfigurationVersion, such as workers-v3")
+		}
+	case ParamNotAfter:
+		if p.NotAfter, err = time.Parse(time.RFC3339, value); err != nil {
+			return errors.New("must be a time such as 2026-01-31T04:00:00Z")
 		}
 	case ParamDownloadURL:
 		u, err := url.Parse(value)

@@ -22,6 +22,8 @@ import (
 type Inputs struct {
 	Grant   enroll.Grant
 	Cluster clusterconfig.Config
+	// Version is zero for a Machine without a configuration.
+	Version v1alpha3.MachineConfigurationVersionSpec
 	Machine v1alpha3.MachineSpec
 	Host    Host
 }
@@ -33,9 +35,10 @@ const inCluster = "ConfigMap " + clusterconfig.ConfigMap + ": "
 func Spec(in Inputs) (node.Spec, error) {
 	agent := *cmp.Or(in.Machine.Agent, &v1alpha3.AgentSpec{})
 	kubernetes := *cmp.Or(in.Machine.Kubernetes, &v1alpha3.KubernetesSpec{})
+	template := *cmp.Or(in.Version.Template.Agent, &v1alpha3.MachineConfigurationAgent{})
 	spec := node.Spec{
 		Name:              in.Grant.NodeName,
-		Image:             cmp.Or(in.Host.Image, agent.Image, in.Cluster.NodeImage),
+		Image:             cmp.Or(in.Host.Image, agent.Image, template.Image, in.Cluster.NodeImage),
 		KubernetesVersion: kubernetes.Version,
 		Registration: node.Registration{
 			Labels: labels(kubernetes.NodeLabels, in.Host.Labels),
@@ -45,6 +48,10 @@ func Spec(in Inputs) (node.Spec, error) {
 		SandboxImage:  cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage),
 		Bundle:        in.Host.Bundle,
 		Live:          Live(in.Grant, in.Host),
+	}
+
+	if spec.Image == template.Image {
+		spec.ImageDigest, spec.FrozenVersion = in.Version.ImageDigest, in.Version.KubernetesVersion
 	}
 
 	var faults Faults

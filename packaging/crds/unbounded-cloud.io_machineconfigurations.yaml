@@ -20,14 +20,28 @@ spec:
     - jsonPath: .status.latestVersion
       name: Latest
       type: integer
+    - jsonPath: .status.targetVersion
+      name: Target
+      type: integer
+    - jsonPath: .status.machines.updated
+      name: Updated
+      type: integer
+    - jsonPath: .status.machines.total
+      name: Machines
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="RolledOut")].reason
+      name: Rollout
+      type: string
     - jsonPath: .spec.template.kubernetes.version
       name: Kubernetes
+      priority: 1
       type: string
     - jsonPath: .spec.updateStrategy.type
       name: Strategy
       type: string
     - jsonPath: .spec.priority
       name: Priority
+      priority: 1
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -129,8 +143,273 @@ spec:
                   agent:
                     description: The node image, and what the agent adds to it.
                     properties:
+                      containerd:
+                        description: Settings of the container runtime.
+                        properties:
+                          dropIns:
+                            description: Merged over Berth's file key by key, in this
+                              order. Keys that Berth depends on are refused.
+                            items:
+                              description: ContainerdDropIn is a part of containerd's
+                                config.toml, in its version 2.
+                              properties:
+                                content:
+                                  description: The TOML.
+                                  maxLength: 65536
+                                  type: string
+                                name:
+                                  description: Tells it from the others.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - content
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        type: object
+                      downloads:
+                        description: Where to get the programs that the image lacks,
+                          or holds at another version.
+                        properties:
+                          cni:
+                            description: The source of the CNI plugins. A url takes
+                              version, architecture and the version again.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          containerd:
+                            description: The source of containerd. A url takes the
+                              version twice, then the architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          coreDNS:
+                            description: The source of CoreDNS. A url takes version
+                              and architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          crictl:
+                            description: The source of crictl. A url takes the version
+                              twice, then OS and architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          kubernetes:
+                            description: The source of the kubelet. A url takes version,
+                              architecture and program name.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          runc:
+                            description: The source of runc. A url takes version and
+                              architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                        type: object
+                      files:
+                        description: Files to lay over the image, below /etc or /usr.
+                        items:
+                          description: File is a text file in the machine, owned by
+                            root.
+                          properties:
+                            content:
+                              description: What it holds.
+                              maxLength: 131072
+                              type: string
+                            mode:
+                              description: Its permissions in octal, such as "0755".
+                                The default is "0644".
+                              pattern: ^0?[0-7]{3}$
+                              type: string
+                            path:
+                              description: An absolute path.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - path
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - path
+                        x-kubernetes-list-type: map
+                      hostMounts:
+                        description: Folders and files of the host to show in the
+                          machine.
+                        items:
+                          description: HostMount shows a part of the host in the machine,
+                            where hostPath volumes find it.
+                          properties:
+                            hostPath:
+                              description: The folder or file on the host. It must
+                                exist.
+                              type: string
+                            path:
+                              description: Where the machine has it. The default is
+                                hostPath.
+                              type: string
+                            readOnly:
+                              description: Keeps the machine from changing it.
+                              type: boolean
+                          required:
+                          - hostPath
+                          type: object
+                        maxItems: 32
+                        type: array
                       image:
-                        description: The node image, as an OCI reference.
+                        description: The node image, as an OCI reference. Each version
+                          pins it to a digest.
                         type: string
                       localDNS:
                         description: A DNS cache on each host, for the node and its
@@ -173,6 +452,62 @@ spec:
                               type: string
                             type: array
                         type: object
+                      proxy:
+                        description: The way out to registries and download sites,
+                          for hosts that have no proxy of their own.
+                        properties:
+                          http:
+                            description: The proxy for http:// addresses.
+                            type: string
+                          https:
+                            description: The proxy for https:// addresses.
+                            type: string
+                          noProxy:
+                            description: Names, domains and ranges to reach directly.
+                              The cluster's own are always among them.
+                            items:
+                              type: string
+                            maxItems: 256
+                            type: array
+                        type: object
+                      registries:
+                        description: How to reach registries. It adds to the cluster's
+                          defaults.
+                        properties:
+                          extraCA:
+                            description: Certificates, in PEM, to trust for registries
+                              and download sites.
+                            maxLength: 65536
+                            type: string
+                          mirrors:
+                            description: Servers to ask, in order, before a registry
+                              itself.
+                            items:
+                              description: RegistryMirror is a server that holds another
+                                registry's images.
+                              properties:
+                                registry:
+                                  description: The registry that it stands in for,
+                                    or * for all.
+                                  type: string
+                                url:
+                                  description: Its address, with an optional path
+                                    that goes before each repository.
+                                  type: string
+                              required:
+                              - registry
+                              - url
+                              type: object
+                            maxItems: 64
+                            type: array
+                          plainHTTP:
+                            description: The registries, as HOST or HOST:PORT, that
+                              serve no TLS.
+                            items:
+                              type: string
+                            maxItems: 64
+                            type: array
+                        type: object
                     required:
                     - image
                     type: object
@@ -191,8 +526,14 @@ spec:
                         type: string
                     type: object
                   kubernetes:
-                    description: The Node's version, labels and taints.
+                    description: The Node's version, labels and taints, and what its
+                      kubelet reads.
                     properties:
+                      kubelet:
+                        description: Fields of a KubeletConfiguration (v1beta1), laid
+                          over Berth's. Those that Berth depends on are refused.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       nodeLabels:
                         additionalProperties:
                           type: string
@@ -229,8 +570,34 @@ spec:
                           - key
                           type: object
                         type: array
+                      staticPods:
+                        description: Pods that each kubelet runs by itself, with or
+                          without the API server.
+                        items:
+                          description: StaticPod is one file in the kubelet's folder
+                            of manifests.
+                          properties:
+                            manifest:
+                              description: A Pod, as YAML or JSON.
+                              maxLength: 65536
+                              type: string
+                            name:
+                              description: Names the file.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - manifest
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       version:
-                        description: The kubelet's version, such as v1.34.0.
+                        description: The kubelet's version, such as v1.34.0. Without
+                          it, the image's own kubelet runs.
                         type: string
                     type: object
                 type: object
@@ -239,20 +606,97 @@ spec:
                   type: OnDelete
                 description: How running Machines move to a new version.
                 properties:
+                  drainTimeoutSeconds:
+                    description: How long a drain may take before the Machine is passed
+                      over. The default is 600.
+                    format: int32
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  healthTimeoutSeconds:
+                    description: How long a node has to become healthy on a new version
+                      before it goes back. The default is 300.
+                    format: int32
+                    maximum: 1800
+                    minimum: 10
+                    type: integer
+                  maintenance:
+                    description: When a Machine may be disturbed, and whether it is
+                      drained. A Machine can set its own.
+                    properties:
+                      drain:
+                        description: Whether to evict the pods before a repave. The
+                          default is true; turn it off where they have nowhere else
+                          to go.
+                        type: boolean
+                      timeZone:
+                        description: The zone of the windows, such as Europe/Oslo.
+                          The default is UTC.
+                        maxLength: 64
+                        type: string
+                      windows:
+                        description: The times at which a restart or a repave may
+                          begin. Without any, that is always.
+                        items:
+                          description: MaintenanceWindow is a time of day, on some
+                            or all days of the week.
+                          properties:
+                            days:
+                              description: The days on which it opens. The default
+                                is every day.
+                              items:
+                                description: Weekday is a day of the week.
+                                enum:
+                                - Monday
+                                - Tuesday
+                                - Wednesday
+                                - Thursday
+                                - Friday
+                                - Saturday
+                                - Sunday
+                                type: string
+                              maxItems: 7
+                              type: array
+                              x-kubernetes-list-type: set
+                            end:
+                              description: When it closes, as HH:MM. A time that is
+                                not after start is on the next day.
+                              pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                              type: string
+                            start:
+                              description: When it opens, as HH:MM.
+                              pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                              type: string
+                          required:
+                          - end
+                          - start
+                          type: object
+                        maxItems: 32
+                        type: array
+                    type: object
                   maxUnavailable:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: 'How many Machines a RollingUpdate may have down
-                      at once: a number, or a share such as "10%".'
+                    description: |-
+                      How many Machines may be in the middle of an update at once: a number, or a share such as "10%" (rounded down,
+                      but to no less than 1). The default is 1.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number, or a percentage from 0% to 100%
                       rule: type(self) == int || self.matches('^(100|[1-9]?[0-9])%$')
+                  settleSeconds:
+                    description: How long a node must stay healthy on a new version
+                      before that counts. The default is 30.
+                    format: int32
+                    maximum: 1800
+                    minimum: 1
+                    type: integer
                   type:
                     default: OnDelete
-                    description: OnDelete moves a Machine when you delete its Node.
-                      RollingUpdate moves all of them, a few at a time.
+                    description: |-
+                      OnDelete repaves a Machine when you cordon and delete its Node. RollingUpdate repaves all of them, a few at a
+                      time. Under both, a change that keeps the pods running is rolled out.
                     enum:
                     - OnDelete
                     - RollingUpdate
@@ -262,10 +706,11 @@ spec:
             - template
             type: object
           status:
-            description: Which versions exist.
+            description: Which versions exist, and how the rollout goes.
             properties:
               conditions:
                 description: What the controller has to say about this configuration.
+                  Wait on RolledOut.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -324,6 +769,35 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              control:
+                description: What `kubectl berth rollout` has asked for. It is kept
+                  here so that applying the manifest again undoes nothing.
+                properties:
+                  paused:
+                    description: While it is true, no new version is handed out and
+                      no update begins.
+                    type: boolean
+                  resumedAt:
+                    description: Failures before this time no longer halt the rollout.
+                    format: date-time
+                    type: string
+                  undo:
+                    description: Sends the Machines back to an earlier version, until
+                      the template is next changed.
+                    properties:
+                      from:
+                        description: The latest version when the undo was asked for.
+                        format: int32
+                        type: integer
+                      to:
+                        description: The version to go back to.
+                        format: int32
+                        type: integer
+                    required:
+                    - from
+                    - to
+                    type: object
+                type: object
               currentVersion:
                 description: The version that an edit would still go into, or 0 when
                   all are deployed.
@@ -332,6 +806,49 @@ spec:
               latestVersion:
                 description: The highest number given out so far. No number is used
                   twice.
+                format: int32
+                type: integer
+              machines:
+                description: Where the Machines of this configuration stand.
+                properties:
+                  failed:
+                    description: They have rejected what they should run, or gone
+                      back from it.
+                    format: int32
+                    type: integer
+                  passedOver:
+                    description: They are offline or could not be drained or staged,
+                      and are tried again later.
+                    format: int32
+                    type: integer
+                  total:
+                    description: How many have a host and follow this configuration.
+                    format: int32
+                    type: integer
+                  updated:
+                    description: They run what they should.
+                    format: int32
+                    type: integer
+                  updating:
+                    description: They have an operation under way.
+                    format: int32
+                    type: integer
+                  waiting:
+                    description: They wait for their turn, their window, or the deletion
+                      of their Node.
+                    format: int32
+                    type: integer
+                required:
+                - failed
+                - passedOver
+                - total
+                - updated
+                - updating
+                - waiting
+                type: object
+              targetVersion:
+                description: 'The version that Machines without a pin are given: the
+                  latest that is deployed, or the one that an undo names.'
                 format: int32
                 type: integer
             type: object

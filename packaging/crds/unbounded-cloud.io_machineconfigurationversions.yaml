@@ -23,7 +23,7 @@ spec:
     - jsonPath: .spec.version
       name: Version
       type: integer
-    - jsonPath: .spec.template.kubernetes.version
+    - jsonPath: .spec.kubernetesVersion
       name: Kubernetes
       type: string
     - jsonPath: .status.deployed
@@ -32,6 +32,9 @@ spec:
     - jsonPath: .status.deployedMachines
       name: Machines
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Failed")].status
+      name: Failed
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -66,14 +69,289 @@ spec:
           spec:
             description: The number and its content.
             properties:
+              imageDigest:
+                description: What the template's image named when this version was
+                  made. It is empty if the registry could not be asked.
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              kubernetesVersion:
+                description: |-
+                  The template's Kubernetes version. If that is omitted, it is frozen here: the one that the image declares, or else
+                  the control plane's. A host then downloads it only if the image has no kubelet.
+                type: string
               template:
                 description: A copy of the configuration's template.
                 properties:
                   agent:
                     description: The node image, and what the agent adds to it.
                     properties:
+                      containerd:
+                        description: Settings of the container runtime.
+                        properties:
+                          dropIns:
+                            description: Merged over Berth's file key by key, in this
+                              order. Keys that Berth depends on are refused.
+                            items:
+                              description: ContainerdDropIn is a part of containerd's
+                                config.toml, in its version 2.
+                              properties:
+                                content:
+                                  description: The TOML.
+                                  maxLength: 65536
+                                  type: string
+                                name:
+                                  description: Tells it from the others.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - content
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        type: object
+                      downloads:
+                        description: Where to get the programs that the image lacks,
+                          or holds at another version.
+                        properties:
+                          cni:
+                            description: The source of the CNI plugins. A url takes
+                              version, architecture and the version again.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          containerd:
+                            description: The source of containerd. A url takes the
+                              version twice, then the architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          coreDNS:
+                            description: The source of CoreDNS. A url takes version
+                              and architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          crictl:
+                            description: The source of crictl. A url takes the version
+                              twice, then OS and architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          kubernetes:
+                            description: The source of the kubelet. A url takes version,
+                              architecture and program name.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                          runc:
+                            description: The source of runc. A url takes version and
+                              architecture.
+                            properties:
+                              baseURL:
+                                description: A mirror that keeps the paths of the
+                                  program's own releases.
+                                type: string
+                              sha256:
+                                description: The checksums of the file at that version.
+                                  Without them, the one published beside the file
+                                  is used, over HTTPS only.
+                                properties:
+                                  amd64:
+                                    description: The sum of the file for x86-64 hosts.
+                                    type: string
+                                  arm64:
+                                    description: The sum of the file for 64-bit Arm
+                                      hosts.
+                                    type: string
+                                type: object
+                              url:
+                                description: A whole address, whose %s marks are filled
+                                  in order. It wins over baseURL.
+                                type: string
+                              version:
+                                description: The version to fetch, in place of the
+                                  one that the agent would choose.
+                                type: string
+                            type: object
+                        type: object
+                      files:
+                        description: Files to lay over the image, below /etc or /usr.
+                        items:
+                          description: File is a text file in the machine, owned by
+                            root.
+                          properties:
+                            content:
+                              description: What it holds.
+                              maxLength: 131072
+                              type: string
+                            mode:
+                              description: Its permissions in octal, such as "0755".
+                                The default is "0644".
+                              pattern: ^0?[0-7]{3}$
+                              type: string
+                            path:
+                              description: An absolute path.
+                              maxLength: 1024
+                              type: string
+                          required:
+                          - path
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - path
+                        x-kubernetes-list-type: map
+                      hostMounts:
+                        description: Folders and files of the host to show in the
+                          machine.
+                        items:
+                          description: HostMount shows a part of the host in the machine,
+                            where hostPath volumes find it.
+                          properties:
+                            hostPath:
+                              description: The folder or file on the host. It must
+                                exist.
+                              type: string
+                            path:
+                              description: Where the machine has it. The default is
+                                hostPath.
+                              type: string
+                            readOnly:
+                              description: Keeps the machine from changing it.
+                              type: boolean
+                          required:
+                          - hostPath
+                          type: object
+                        maxItems: 32
+                        type: array
                       image:
-                        description: The node image, as an OCI reference.
+                        description: The node image, as an OCI reference. Each version
+                          pins it to a digest.
                         type: string
                       localDNS:
                         description: A DNS cache on each host, for the node and its
@@ -116,6 +394,62 @@ spec:
                               type: string
                             type: array
                         type: object
+                      proxy:
+                        description: The way out to registries and download sites,
+                          for hosts that have no proxy of their own.
+                        properties:
+                          http:
+                            description: The proxy for http:// addresses.
+                            type: string
+                          https:
+                            description: The proxy for https:// addresses.
+                            type: string
+                          noProxy:
+                            description: Names, domains and ranges to reach directly.
+                              The cluster's own are always among them.
+                            items:
+                              type: string
+                            maxItems: 256
+                            type: array
+                        type: object
+                      registries:
+                        description: How to reach registries. It adds to the cluster's
+                          defaults.
+                        properties:
+                          extraCA:
+                            description: Certificates, in PEM, to trust for registries
+                              and download sites.
+                            maxLength: 65536
+                            type: string
+                          mirrors:
+                            description: Servers to ask, in order, before a registry
+                              itself.
+                            items:
+                              description: RegistryMirror is a server that holds another
+                                registry's images.
+                              properties:
+                                registry:
+                                  description: The registry that it stands in for,
+                                    or * for all.
+                                  type: string
+                                url:
+                                  description: Its address, with an optional path
+                                    that goes before each repository.
+                                  type: string
+                              required:
+                              - registry
+                              - url
+                              type: object
+                            maxItems: 64
+                            type: array
+                          plainHTTP:
+                            description: The registries, as HOST or HOST:PORT, that
+                              serve no TLS.
+                            items:
+                              type: string
+                            maxItems: 64
+                            type: array
+                        type: object
                     required:
                     - image
                     type: object
@@ -134,8 +468,14 @@ spec:
                         type: string
                     type: object
                   kubernetes:
-                    description: The Node's version, labels and taints.
+                    description: The Node's version, labels and taints, and what its
+                      kubelet reads.
                     properties:
+                      kubelet:
+                        description: Fields of a KubeletConfiguration (v1beta1), laid
+                          over Berth's. Those that Berth depends on are refused.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       nodeLabels:
                         additionalProperties:
                           type: string
@@ -172,8 +512,34 @@ spec:
                           - key
                           type: object
                         type: array
+                      staticPods:
+                        description: Pods that each kubelet runs by itself, with or
+                          without the API server.
+                        items:
+                          description: StaticPod is one file in the kubelet's folder
+                            of manifests.
+                          properties:
+                            manifest:
+                              description: A Pod, as YAML or JSON.
+                              maxLength: 65536
+                              type: string
+                            name:
+                              description: Names the file.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - manifest
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       version:
-                        description: The kubelet's version, such as v1.34.0.
+                        description: The kubelet's version, such as v1.34.0. Without
+                          it, the image's own kubelet runs.
                         type: string
                     type: object
                 type: object

@@ -154,7 +154,8 @@ spec:
                   type: string
                 description: |-
                   Settings of that kind. NodeReboot, HostSoftReboot and AgentReset take drain, drainTimeout and force; AgentReset
-                  also takes purge. AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
+                  also takes purge. NodeRepave takes the first three, and settle, healthTimeout, upTo, version and notAfter.
+                  AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
                 type: object
               startDeadlineSeconds:
                 description: |-

@@ -32,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.configuration.versionName
+      name: Configuration
+      priority: 1
+      type: string
     - jsonPath: .status.agent.image
       name: Image
       priority: 1
@@ -630,6 +634,59 @@ spec:
                       be newer than the API server.
                     type: string
                 type: object
+              maintenance:
+                description: When and how a rollout may disturb this Machine, where
+                  that differs from its configuration.
+                properties:
+                  drain:
+                    description: Whether to evict the pods before a repave. The default
+                      is true; turn it off where they have nowhere else to go.
+                    type: boolean
+                  timeZone:
+                    description: The zone of the windows, such as Europe/Oslo. The
+                      default is UTC.
+                    maxLength: 64
+                    type: string
+                  windows:
+                    description: The times at which a restart or a repave may begin.
+                      Without any, that is always.
+                    items:
+                      description: MaintenanceWindow is a time of day, on some or
+                        all days of the week.
+                      properties:
+                        days:
+                          description: The days on which it opens. The default is
+                            every day.
+                          items:
+                            description: Weekday is a day of the week.
+                            enum:
+                            - Monday
+                            - Tuesday
+                            - Wednesday
+                            - Thursday
+                            - Friday
+                            - Saturday
+                            - Sunday
+                            type: string
+                          maxItems: 7
+                          type: array
+                          x-kubernetes-list-type: set
+                        end:
+                          description: When it closes, as HH:MM. A time that is not
+                            after start is on the next day.
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        start:
+                          description: When it opens, as HH:MM.
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
               provider:
                 description: The older spelling of host.external.provider. It cannot
                   be changed or removed.
@@ -890,6 +947,14 @@ spec:
               agent:
                 description: What the host runs, as its agent reports it.
                 properties:
+                  hostOverrides:
+                    description: The fields under node in the host's own configuration
+                      that are set, and so win over the cluster's.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
                   image:
                     description: The node image, by the name that it was asked for.
                     type: string
@@ -902,6 +967,34 @@ spec:
                   nodeIP:
                     description: The address that the kubelet advertises.
                     type: string
+                  pending:
+                    description: What keeps the host from running what it should.
+                      It is there while RepavePending is True.
+                    properties:
+                      disruption:
+                        description: |-
+                          The least that will do: Live, Restart or Repave. Settings that are not valid count as Live, since trying them ends
+                          before anything is changed.
+                        enum:
+                        - Live
+                        - Restart
+                        - Repave
+                        type: string
+                      fields:
+                        description: The settings that differ.
+                        items:
+                          type: string
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      revision:
+                        description: Changes whenever what the host should run does.
+                        type: string
+                      versionName:
+                        description: The desired MachineConfigurationVersion that
+                          it was worked out for, if the Machine has one.
+                        type: string
+                    type: object
                   version:
                     description: The agent's own version.
                     type: string
@@ -989,6 +1082,27 @@ spec:
                 properties:
                   name:
                     description: The MachineConfiguration's name.
+                    type: string
+                  uid:
+                    description: That object's UID.
+                    type: string
+                  version:
+                    description: The version's number.
+                    format: int32
+                    type: integer
+                  versionName:
+                    description: The MachineConfigurationVersion's name, such as workers-v3.
+                    type: string
+                type: object
+              desiredConfiguration:
+                description: The configuration version that the host should run, as
+                  the controller has chosen it.
+                properties:
+                  name:
+                    description: The MachineConfiguration's name.
+                    type: string
+                  uid:
+                    description: That object's UID.
                     type: string
                   version:
                     description: The version's number.
