@@ -147,7 +147,9 @@ func (c *container) command(args []string) (_ *exec.Cmd, err error) {
 			return nil, err
 		}
 	}
-	enter := []string{"nsenter", "--all", "--target", strconv.Itoa(c.pid1), "env"}
+	// A shutdown stops and continues every process. nsenter would stop with its child, but lies outside the host and so
+	// would never go on to reap it, and the host could not end. A shell waits through the stop.
+	enter := []string{"nsenter", "--all", "--no-fork", "--target", strconv.Itoa(c.pid1), "/bin/sh", "-c", `(exec "$@"); exit`, "enter", "env"}
 	line := c.commands.wrap(slices.Concat(enter, hostEnv, args)...)
 	return exec.Command(line[0], line[1:]...), nil
 }

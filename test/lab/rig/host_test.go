@@ -98,6 +98,22 @@ func TestContainerHost(t *testing.T) {
 		}))
 	})
 
+	// A shutdown does this to every process, and the host cannot end until each has been reaped.
+	t.Run("reaps a command that was stopped and continued", func(t *testing.T) {
+		cmd, err := h.Command("sh", "-c", "kill -STOP $$; exit 7", "stops-itself")
+		check(t, err)
+		p, err := c.run.Start(cmd)
+		check(t, err)
+		defer p.Kill()
+		check(t, Poll(time.Minute, func() error { return h.Run("pkill", "-CONT", "--runstates=T", "--full", "stops-itself$").Err() }))
+		if !p.endsWithin(20 * time.Second) {
+			t.Fatalf("it has not ended; the host runs:\n%s", h.Run("ps", "-eo", "stat,ppid,args").Stdout)
+		}
+		if got := p.Wait(); got.Code != 7 {
+			t.Errorf("it ended with %s", got)
+		}
+	})
+
 	for name, restart := range map[string]func() error{
 		"power cycle": h.PowerCycle,
 		"reboot":      func() error { h.Run("systemctl", "reboot"); return nil },
