@@ -103,6 +103,8 @@ type MachineConfigurationStatus struct {
 	CurrentVersion int32 `json:"currentVersion,omitempty"`
 	// The version that Machines without a pin are given: the latest that is deployed, or the one that an undo names.
 	TargetVersion int32 `json:"targetVersion,omitempty"`
+	// What the latest version was made of, so that deleting it neither ends an undo nor follows a moved tag.
+	Latest *VersionRecord `json:"latest,omitempty"`
 	// Where the Machines of this configuration stand.
 	Machines *RolloutCounts `json:"machines,omitempty"`
 	// What `kubectl berth rollout` has asked for. It is kept here so that applying the manifest again undoes nothing.
@@ -111,6 +113,16 @@ type MachineConfigurationStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// VersionRecord is what a configuration remembers of a version.
+type VersionRecord struct {
+	// A hash of its template.
+	TemplateHash string `json:"templateHash,omitempty"`
+	// Its spec.imageDigest.
+	ImageDigest string `json:"imageDigest,omitempty"`
+	// Its spec.kubernetesVersion.
+	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 }
 
 // RolloutCounts sorts a configuration's Machines. The other counts add up to the total.

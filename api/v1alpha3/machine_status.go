@@ -25,6 +25,8 @@ type MachineStatus struct {
 	Configuration *MachineConfigurationRefStatus `json:"configuration,omitempty"`
 	// The configuration version that the host should run, as the controller has chosen it.
 	DesiredConfiguration *MachineConfigurationRefStatus `json:"desiredConfiguration,omitempty"`
+	// The UID of the Machine's Node while someone other than Berth has it cordoned. Deleting that Node orders a repave.
+	CordonedNode types.UID `json:"cordonedNode,omitempty"`
 	// The first-boot format that installed the host, as its agent reports it.
 	ObservedProvisioningFormat ProvisioningFormat `json:"observedProvisioningFormat,omitempty"`
 	// What is known of the host's SSH server.
@@ -95,6 +97,8 @@ const (
 	ReasonInProgress = "InProgress"
 	ReasonSucceeded  = "Succeeded"
 	ReasonFailed     = "Failed"
+	// ReasonNoneSelected, on ConfigurationPending, says that the Machine names no configuration and no selector picks it.
+	ReasonNoneSelected = "NoneSelected"
 	// ReasonReset is an agent's last word on AgentBootstrapped, as it leaves its host.
 	ReasonReset = "Reset"
 )

@@ -803,6 +803,20 @@ spec:
                   all are deployed.
                 format: int32
                 type: integer
+              latest:
+                description: What the latest version was made of, so that deleting
+                  it neither ends an undo nor follows a moved tag.
+                properties:
+                  imageDigest:
+                    description: Its spec.imageDigest.
+                    type: string
+                  kubernetesVersion:
+                    description: Its spec.kubernetesVersion.
+                    type: string
+                  templateHash:
+                    description: A hash of its template.
+                    type: string
+                type: object
               latestVersion:
                 description: The highest number given out so far. No number is used
                   twice.

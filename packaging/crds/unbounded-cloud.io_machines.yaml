@@ -1094,6 +1094,10 @@ spec:
                     description: The MachineConfigurationVersion's name, such as workers-v3.
                     type: string
                 type: object
+              cordonedNode:
+                description: The UID of the Machine's Node while someone other than
+                  Berth has it cordoned. Deleting that Node orders a repave.
+                type: string
               desiredConfiguration:
                 description: The configuration version that the host should run, as
                   the controller has chosen it.
