@@ -1,5 +1,5 @@
-// Package cri makes the four calls of the Container Runtime Interface that stopping a node takes, and reads
-// containerd's bundles for when it does not answer.
+// Package cri makes the few calls of the Container Runtime Interface that stopping a node and trying its runtime
+// take, and reads containerd's bundles for when it does not answer.
 //
 // It speaks gRPC itself, because grpc-go and k8s.io/cri-api would add 4 MB to a program that every host
 // downloads. The field numbers are those of runtime.v1, where they never change.
@@ -10,8 +10,6 @@ import (
 	"math"
 	"strconv"
 	"time"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Pod is a sandbox.
@@ -96,8 +94,7 @@ func parseGrace(text string) time.Duration {
 // StopContainer sends a container its stop signal, kills it once grace has passed, and returns when it has ended.
 func (c *Client) StopContainer(ctx context.Context, id string, grace time.Duration) error {
 	const timeout = 2
-	request := protowire.AppendTag(withID(id), timeout, protowire.VarintType)
-	_, err := c.call(ctx, "StopContainer", protowire.AppendVarint(request, uint64(math.Ceil(grace.Seconds()))))
+	_, err := c.call(ctx, "StopContainer", append(withID(id), numberField(timeout, uint64(math.Ceil(grace.Seconds())))...))
 	return err
 }
 
@@ -107,9 +104,7 @@ func (c *Client) StopPod(ctx context.Context, id string) error {
 	return err
 }
 
-func withID(id string) []byte {
-	return protowire.AppendString(protowire.AppendTag(nil, 1, protowire.BytesType), id)
-}
+func withID(id string) []byte { return textField(1, id) }
 
 func (c *Client) list(ctx context.Context, method string) ([]message, error) {
 	response, err := c.call(ctx, method, nil)

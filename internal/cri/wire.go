@@ -78,6 +78,16 @@ func (c *Client) exchange(ctx context.Context, method string, payload []byte) (m
 	return parse(body[prefixSize:])
 }
 
+func textField(n protowire.Number, text string) []byte { return nested(n, []byte(text)) }
+
+func numberField(n protowire.Number, value uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(nil, n, protowire.VarintType), value)
+}
+
+func nested(n protowire.Number, fields ...[]byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, n, protowire.BytesType), bytes.Join(fields, nil))
+}
+
 // message is a protocol buffer whose schema the reader knows. A field that is missing or damaged reads as zero.
 type message []field
 
