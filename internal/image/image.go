@@ -37,6 +37,8 @@ type PullOptions struct {
 	PlainHTTP []string
 	// Credentials are the only ones used. Each registry and mirror is sent the first that names it.
 	Credentials []Credential
+	// Ahead says that the image is fetched for later use, so that Collect spares it for a week.
+	Ahead bool
 	// Progress, if set, is called a few times a second at most, never concurrently and never after Pull returns.
 	Progress func(Progress)
 }

@@ -3,21 +3,14 @@ package image
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/image/layer"
 )
-
-var errLocked = errors.New("locked")
 
 func published(dir string) bool {
 	_, err := os.Stat(layer.Tree(dir))
@@ -26,6 +19,11 @@ func published(dir string) bool {
 
 // publish makes sure that dir exists, whole and durable. Of all who ask at once, one runs fill.
 func (s *Store) publish(ctx context.Context, dir string, fill func(work string) error) error {
+	use, err := s.use(ctx)
+	if err != nil {
+		return err
+	}
+	defer use.Close()
 	return s.withWorkDir(ctx, filepath.Base(dir), func(work string) error {
 		if published(dir) {
 			// Whoever renamed it may have been killed before this step.
@@ -50,38 +48,15 @@ func (s *Store) publish(ctx context.Context, dir string, fill func(work string) 
 
 // withWorkDir waits for the lock on key, and gives do a free path that is removed afterwards.
 func (s *Store) withWorkDir(ctx context.Context, key string, do func(work string) error) error {
-	for {
-		err := s.tryWorkDir(key, do)
-		if !errors.Is(err, errLocked) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for another pull: %w", context.Cause(ctx))
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
+	return whileLocked(ctx, func() error { return s.tryWorkDir(key, do) })
 }
 
 func (s *Store) tryWorkDir(key string, do func(work string) error) error {
-	// Each key locks one byte of a single empty file, so there are no lock files to collect. The kernel lets go when
-	// the holder dies.
-	offset, err := strconv.ParseInt(key[:15], 16, 64)
+	lock, err := s.lockKey(key)
 	if err != nil {
 		return err
 	}
-	f, err := os.OpenFile(s.path("lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	err = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1})
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		return errLocked
-	}
-	if err != nil {
-		return fmt.Errorf("lock %s: %w", f.Name(), err)
-	}
+	defer lock.Close()
 	work := s.path(workDir, key)
 	if err := os.RemoveAll(work); err != nil {
 		return err
@@ -89,7 +64,7 @@ func (s *Store) tryWorkDir(key string, do func(work string) error) error {
 	return errors.Join(do(work), os.RemoveAll(work))
 }
 
-// sweep removes what dead pulls have unpacked.
+// sweep removes what dead pulls have unpacked, and what Collect has withdrawn.
 func (s *Store) sweep() error {
 	return s.eachAbandoned(workDir, func(string) error { return nil })
 }

@@ -31,6 +31,11 @@ func (s *Store) Pull(ctx context.Context, ref string, o PullOptions) (Image, err
 		return Image{}, err
 	}
 	defer releaseMemory()
+	use, err := s.use(ctx)
+	if err != nil {
+		return Image{}, fmt.Errorf("pull %s: %w", ref, s.explainDisk(err))
+	}
+	defer use.Close()
 	p := &pull{Store: s, PullOptions: o, ref: parsed, resumable: true}
 	img, err := p.run(ctx)
 	if fetch.DiskFull(err) {
@@ -41,6 +46,9 @@ func (s *Store) Pull(ctx context.Context, ref string, o PullOptions) (Image, err
 	}
 	if err == nil {
 		err = s.dropParts()
+	}
+	if err == nil && o.Ahead {
+		err = s.markAhead(img)
 	}
 	if err != nil {
 		return Image{}, fmt.Errorf("pull %s: %w", ref, s.explainDisk(err))

@@ -27,8 +27,9 @@ const (
 	layersDir = "layers" // by diff ID
 	joinsDir  = "joins"  // the top folder of a list of layers
 	refsDir   = "refs"   // what a reference last resolved to
-	workDir   = "work"   // what is not published yet
+	workDir   = "work"   // what is not published yet, or no longer
 	partsDir  = "parts"  // what has arrived of the layers that are not unpacked yet, by diff ID
+	aheadDir  = "ahead"  // an empty file for each image that was fetched ahead, by digest, with the time of the pull
 )
 
 // Store is a folder of unpacked layers. Any number of goroutines and processes may use it at once.
@@ -86,7 +87,7 @@ func (s *Store) prepare() error {
 			return err
 		}
 	}
-	for _, sub := range []string{layersDir, joinsDir, refsDir, workDir, partsDir} {
+	for _, sub := range []string{layersDir, joinsDir, refsDir, workDir, partsDir, aheadDir} {
 		if err := durable.MkdirAll(s.path(sub), 0o700); err != nil {
 			return err
 		}

@@ -29,6 +29,8 @@ func imagePullCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pull REF",
 		Short: "Fetch, verify and unpack an image into this host's store",
+		Long: "Fetch, verify and unpack an image into this host's store, so that a join or a repave finds it there.\n" +
+			"The agent may remove an image that it has not come to use within 7 days.",
 		Example: "  berth image pull registry.example.com/berth/node:v1.34.3\n" +
 			"  berth image pull registry.example.com/berth/node:v1.34.3 --bundle /media/usb/berth.tar",
 		Args: cobra.ExactArgs(1),
@@ -81,14 +83,10 @@ func imageMountCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		lowers, err := store.Dirs(img)
-		if err != nil {
-			return err
-		}
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
-		if err := image.MountOverlay(dir, lowers, "", ""); err != nil {
+		if err := store.Mount(cmd.Context(), img, dir); err != nil {
 			return err
 		}
 		return output.Print(cmd.OutOrStdout(), *format, imageMountReport{img, dir}, func(w io.Writer, r imageMountReport) {
