@@ -2,6 +2,7 @@ package node
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,14 +19,37 @@ type Taint struct {
 // ParseTaint reads "key=value:Effect" or "key:Effect".
 func ParseTaint(s string) (Taint, error) {
 	pair, effect, _ := strings.Cut(strings.TrimSpace(s), ":")
-	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, effect) {
-		return Taint{}, fmt.Errorf("taint %q must end in :NoSchedule, :PreferNoSchedule or :NoExecute", s)
-	}
 	key, value, _ := strings.Cut(pair, "=")
-	if err := CheckLabel(key, value); err != nil {
-		return Taint{}, fmt.Errorf("taint %q: %w", s, err)
+	t := Taint{Key: key, Value: value, Effect: effect}
+	if err := t.Check(); err != nil {
+		return Taint{}, err
 	}
-	return Taint{Key: key, Value: value, Effect: effect}, nil
+	return t, nil
+}
+
+// Check reports a taint that a Node cannot have.
+func (t Taint) Check() error {
+	if !slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, t.Effect) {
+		return fmt.Errorf("taint %q must end in :NoSchedule, :PreferNoSchedule or :NoExecute", t)
+	}
+	if err := CheckLabel(t.Key, t.Value); err != nil {
+		return fmt.Errorf("taint %q: %w", t, err)
+	}
+	return nil
+}
+
+// Replaces reports whether both have one key and effect, so that a Node can have only one of them.
+func (t Taint) Replaces(o Taint) bool { return t.Key == o.Key && t.Effect == o.Effect }
+
+func (t Taint) String() string {
+	return strings.TrimSuffix(strings.TrimSuffix(t.Key+"="+t.Value, "=")+":"+t.Effect, ":")
+}
+
+func (r Registration) labelPairs() (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(r.Labels)) {
+		pairs = append(pairs, key+"="+r.Labels[key])
+	}
+	return pairs
 }
 
 // CheckLabel applies Kubernetes' rules for a label, which also hold for a taint's key and value.

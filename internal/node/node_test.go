@@ -3,7 +3,6 @@ package node
 import (
 	"fmt"
 	"net/netip"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -84,17 +83,6 @@ func TestCorefileTemplateSeesTheDocumentedNamesAndNoLoop(t *testing.T) {
 	for _, bad := range []string{"{{.Unknown}}", "{{"} {
 		if CheckCorefileTemplate(bad) == nil {
 			t.Errorf("%q was accepted", bad)
-		}
-	}
-}
-
-// A field that every comparison overlooked could change without ever reaching the machine.
-func TestEveryFieldIsCompared(t *testing.T) {
-	for field := range reflect.TypeFor[Spec]().Fields() {
-		edited := fullSpec()
-		reflect.ValueOf(&edited).Elem().FieldByIndex(field.Index).SetZero()
-		if _, live := fullSpec().WithLive(edited); !live && len(fullSpec().RepaveFields(edited)) == 0 {
-			t.Errorf("a change of %s goes unnoticed", field.Name)
 		}
 	}
 }

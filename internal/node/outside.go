@@ -18,14 +18,10 @@ type Outside struct {
 	Mirrors   []egress.Mirror `json:"mirrors,omitempty"`
 	// ExtraCA is a PEM bundle.
 	ExtraCA string `json:"extraCA,omitempty"`
+	// Proxy serves a host that names none of its own. It has no password, and is never the way to the cluster.
+	Proxy egress.Proxy `json:"proxy,omitzero"`
 	// ClusterRanges hold the addresses of pods and Services, which never go through a proxy.
 	ClusterRanges []netip.Prefix `json:"clusterRanges,omitempty"`
-}
-
-// Equal reports whether both hold the same values.
-func (o Outside) Equal(p Outside) bool {
-	return slices.Equal(o.PlainHTTP, p.PlainHTTP) && slices.Equal(o.Mirrors, p.Mirrors) && o.ExtraCA == p.ExtraCA &&
-		slices.Equal(o.ClusterRanges, p.ClusterRanges)
 }
 
 // Login is a user of one registry, which is named by host and optional port.
@@ -48,9 +44,17 @@ func (s Spec) Route() egress.Route {
 	return egress.Route{Proxy: s.proxy(Network{}), ExtraCA: s.Outside.ExtraCA}
 }
 
+// chosenProxy is the host's own proxy, or else the fleet's, with what the host exempts from any.
+func (s Spec) chosenProxy() egress.Proxy {
+	if s.Live.Proxy.Set() || !s.Outside.Proxy.Set() {
+		return s.Live.Proxy
+	}
+	return s.Outside.Proxy.Except(s.Live.Proxy.NoProxy...)
+}
+
 // proxy exempts the node itself and the cluster. Servers are listed by name, because a range does not match one.
 func (s Spec) proxy(n Network) egress.Proxy {
-	p := s.Live.Proxy
+	p := s.chosenProxy()
 	if !p.Set() {
 		return p
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -24,6 +25,11 @@ const (
 	KubeletPKI       = "/var/lib/kubelet/pki"
 	ContainerdSocket = "/run/containerd/containerd.sock"
 	Journal          = "/var/log/journal"
+)
+
+const (
+	unitDir      = "/etc/systemd/system/"
+	staticPodDir = "/etc/kubernetes/manifests"
 )
 
 // The machine's units, in the order in which they start.
@@ -81,27 +87,26 @@ func (s Spec) Units() []string {
 
 // SlotFiles renders the files that are frozen into a slot, above the image's layers.
 func SlotFiles(s Spec, h Host) []File {
-	const units = "/etc/systemd/system/"
 	v := slotValues{Spec: s, Host: h}
 	files := []File{
 		{Path: "/etc/hostname", Data: []byte(s.Name + "\n")},
 		{Path: "/etc/hosts", Link: RuntimeDir + "/hosts"},
 		{Path: "/etc/resolv.conf", Link: RuntimeDir + "/resolv.conf"},
 		{Path: "/etc/crictl.yaml", Data: []byte("runtime-endpoint: unix://" + ContainerdSocket + "\n")},
-		{Path: "/etc/containerd/config.toml", Data: render("containerd.toml", v)},
+		{Path: "/etc/containerd/config.toml", Data: s.Containerd.over(render("containerd.toml", v))},
 		{Path: "/etc/kubernetes/kubelet.yaml", Data: render("kubelet.yaml", v)},
 		// The kubelet complains every second of a static pod folder that is missing, and skips hidden files.
-		{Path: "/etc/kubernetes/manifests/.keep"},
+		{Path: staticPodDir + "/.keep"},
 		{Path: "/etc/systemd/journald.conf.d/berth.conf", Data: render("journald.conf", v)},
-		{Path: units + "systemd-journald.service.d/berth.conf", Data: render("journald-unit.conf", v)},
+		{Path: unitDir + "systemd-journald.service.d/berth.conf", Data: render("journald-unit.conf", v)},
 	}
 	for _, unit := range s.Units() {
 		files = append(files,
-			File{Path: units + unit, Data: render(unit, v)},
-			File{Path: units + "multi-user.target.wants/" + unit, Link: units + unit})
+			File{Path: unitDir + unit, Data: render(unit, v)},
+			File{Path: unitDir + "multi-user.target.wants/" + unit, Link: unitDir + unit})
 	}
 	for _, unit := range slices.Concat(hostOwned, keptOnDisk) {
-		files = append(files, File{Path: units + unit, Link: "/dev/null"})
+		files = append(files, File{Path: unitDir + unit, Link: "/dev/null"})
 	}
 	if len(s.CredentialProviders) > 0 {
 		files = append(files, File{Path: "/etc/kubernetes/credential-providers.yaml", Data: render("credential-providers.yaml", v), Mode: 0o600})
@@ -110,6 +115,12 @@ func SlotFiles(s Spec, h Host) []File {
 		if p.Program != "" {
 			files = append(files, File{Path: p.Path(), From: p.Program, Mode: 0o755})
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.StaticPods)) {
+		files = append(files, File{Path: staticPodDir + "/" + name + ".json", Data: []byte(s.StaticPods[name] + "\n")})
+	}
+	for _, f := range s.Files {
+		files = append(files, File{Path: f.Path, Data: []byte(f.Content), Mode: f.Mode})
 	}
 	return files
 }

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"maps"
 	"net/netip"
 	"path"
 	"slices"
@@ -43,17 +42,13 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	if n.NodeIP.IsValid() {
 		ip = n.NodeIP.String()
 	}
-	var labels []string
-	for _, key := range slices.Sorted(maps.Keys(s.Registration.Labels)) {
-		labels = append(labels, key+"="+s.Registration.Labels[key])
-	}
 	files := []RuntimeFile{
 		{Name: NodeIPFile, Data: []byte(ip)},
 		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\nKUBELET=" + path.Join(s.KubeletDir, "kubelet") + "\n"), Restart: []string{KubeletUnit}},
 		{Name: "kubeconfig", Data: render("kubeconfig", s.Live), Restart: []string{KubeletUnit}},
 		{Name: APIServerCAFile, Data: []byte(s.Live.APIServerCA), Restart: []string{KubeletUnit}},
 		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},
-		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(labels, ",") + "\n")},
+		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(s.Registration.labelPairs(), ",") + "\n")},
 		{Name: "kubelet.d/taints.conf", Data: render("taints.conf", s.Registration)},
 		{Name: "hosts", Data: n.Hosts},
 	}

@@ -4,10 +4,7 @@ package node
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
-	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -29,7 +26,14 @@ type Spec struct {
 	// FrozenVersion stands in for the API server's version where a kubelet must be downloaded and none is named.
 	FrozenVersion string `json:"frozenVersion,omitempty"`
 	// KubeletDir is a folder in the machine whose kubelet runs in place of the slot's. Only the agent sets it.
-	KubeletDir string      `json:"kubeletDir,omitempty"`
+	KubeletDir string `json:"kubeletDir,omitempty"`
+
+	Kubelet    KubeletOverlay    `json:"kubelet,omitempty"`
+	Containerd ContainerdOverlay `json:"containerd,omitempty"`
+	// StaticPods holds each manifest as JSON, by the name of its file.
+	StaticPods map[string]string `json:"staticPods,omitempty"`
+	// Files and HostMounts are in the order of their paths in the machine.
+	Files      []ExtraFile `json:"files,omitempty"`
 	HostMounts []HostMount `json:"hostMounts,omitempty"`
 
 	ClusterDNS          []netip.Addr         `json:"clusterDNS,omitempty"`
@@ -41,13 +45,6 @@ type Spec struct {
 	Live         Live         `json:"live"`
 	Outside      Outside      `json:"outside,omitzero"`
 	Registration Registration `json:"registration"`
-}
-
-// HostMount shows a file or folder of the host in the machine.
-type HostMount struct {
-	Host     string `json:"host"`
-	Machine  string `json:"machine"`
-	ReadOnly bool   `json:"readOnly,omitempty"`
 }
 
 // PullRef is the reference by which to pull the image.
@@ -65,23 +62,11 @@ const DefaultSandboxImage = "registry.k8s.io/pause:3.10"
 // Sandbox is the pause image that a new slot gets.
 func (s Spec) Sandbox() string { return cmp.Or(s.SandboxImage, DefaultSandboxImage) }
 
-// WithLive returns the spec with those fields of next that need no new slot, and whether any of them differs.
-func (s Spec) WithLive(next Spec) (Spec, bool) {
-	same := s.Live.Equal(next.Live) && s.Outside.Equal(next.Outside) && s.Registration.Equal(next.Registration) && s.Bundle == next.Bundle
-	s.Live, s.Outside, s.Registration, s.Bundle = next.Live, next.Outside, next.Registration, next.Bundle
-	return s, !same
-}
-
 // Registration is what the kubelet makes its Node with. It changes under a running machine and restarts nothing: it
 // matters again only if the Node is deleted.
 type Registration struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	Taints []Taint           `json:"taints,omitempty"`
-}
-
-// Equal reports whether both hold the same values.
-func (r Registration) Equal(o Registration) bool {
-	return maps.Equal(r.Labels, o.Labels) && slices.Equal(r.Taints, o.Taints)
 }
 
 // Live holds what the controller and the host alone decide. It changes under a running machine, at the cost of
@@ -113,33 +98,8 @@ func (l Live) ShutdownGrace() time.Duration {
 	return min(time.Duration(l.ShutdownGraceSeconds)*time.Second, MaxShutdownGrace)
 }
 
-// Equal reports whether both hold the same values.
-func (l Live) Equal(o Live) bool {
-	return l.APIServer == o.APIServer && l.APIServerCA == o.APIServerCA && l.ClientCA == o.ClientCA &&
-		slices.Equal(l.Logins, o.Logins) && l.Proxy.Equal(o.Proxy) &&
-		l.NodeIP == o.NodeIP && slices.Equal(l.Resolvers, o.Resolvers) && l.ShutdownGraceSeconds == o.ShutdownGraceSeconds
-}
-
-// RepaveFields names the fields in which next differs, and which only a new slot can change.
+// RepaveFields names the fields in which next differs, and which WithLive does not take.
 func (s Spec) RepaveFields(next Spec) []string {
-	var fields []string
-	for _, f := range []struct {
-		name string
-		same bool
-	}{
-		{"name", s.Name == next.Name},
-		{"image", s.Image == next.Image},
-		{"kubernetesVersion", s.KubernetesVersion == next.KubernetesVersion},
-		{"downloads", s.Downloads.Equal(next.Downloads)},
-		{"clusterDNS", slices.Equal(s.ClusterDNS, next.ClusterDNS)},
-		{"clusterDomain", s.ClusterDomain == next.ClusterDomain},
-		{"localDNS", reflect.DeepEqual(s.LocalDNS, next.LocalDNS)},
-		{"sandboxImage", s.SandboxImage == next.SandboxImage},
-		{"credentialProviders", reflect.DeepEqual(s.CredentialProviders, next.CredentialProviders)},
-	} {
-		if !f.same {
-			fields = append(fields, f.name)
-		}
-	}
-	return fields
+	s, _ = s.WithLive(next)
+	return s.Diff(next, "").Fields()
 }

@@ -15,7 +15,7 @@ type Wish struct {
 	KubernetesVersion string
 	LocalDNS          bool
 	Sources           map[Name]Source
-	// APIServer is the version that the API server gives.
+	// APIServer is the version that the API server gives, or gave when the wish was frozen.
 	APIServer string
 	Arch      string
 }
@@ -71,9 +71,9 @@ func Decide(w Wish, image Image) (Plan, error) {
 	var mistakes []error
 	for _, name := range Names {
 		source, mentioned := w.Sources[name]
-		asked := w.asked(name)
+		asked := w.Asked(name)
 		switch have, found := image.Versions[name]; {
-		case found && (asked == "" || satisfies(have, asked)):
+		case found && (asked == "" || Satisfies(have, asked)):
 			continue
 		case name == CoreDNS && !w.LocalDNS:
 			continue
@@ -101,7 +101,8 @@ func Decide(w Wish, image Image) (Plan, error) {
 	return plan, errors.Join(mistakes...)
 }
 
-func (w Wish) asked(name Name) string {
+// Asked is the version that a program must have, and empty if any will do.
+func (w Wish) Asked(name Name) string {
 	if v, ok := parseVersion(w.KubernetesVersion); ok && name == Kubernetes {
 		return cmp.Or(w.Sources[name].Version, v.String())
 	}

@@ -34,6 +34,12 @@ func (s Source) Equal(o Source) bool {
 	return s == o
 }
 
+// secretParts finds a login and a query, also in a template, which need not parse as a URL.
+var secretParts = regexp.MustCompile(`(//)[^/?]*(@)|(\?).*`)
+
+// Redacted returns a source's address as it may be shown.
+func Redacted(address string) string { return secretParts.ReplaceAllString(address, "$1$3(hidden)$2") }
+
 // CleanChecksum returns a SHA-256 sum in its one spelling.
 func CleanChecksum(text string) (string, error) {
 	clean := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "sha256:")

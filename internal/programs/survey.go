@@ -61,7 +61,7 @@ func (d Download) Verify(ctx context.Context, tree Tree) error {
 	case err != nil:
 		return fmt.Errorf("%s: %s does not run in this image: %w; it must be built for %s and for the image's C library",
 			d.Fields().Address, d, err, d.Arch)
-	case have != "" && !satisfies(have, d.Version):
+	case have != "" && !Satisfies(have, d.Version):
 		return fmt.Errorf("%s: the file for %s holds version %.80s; correct the address or %s", d.Fields().Address, d, have, d.Fields().Version)
 	}
 	return nil

@@ -33,11 +33,17 @@ func (v version) series() string { return fmt.Sprintf("%d.%d", v.major, v.minor)
 
 func (v version) String() string { return strings.TrimSuffix(v.series()+"."+v.patch, ".") }
 
-// satisfies reports whether a program that gives its version as have will do where want is asked for.
-func satisfies(have, want string) bool {
+// Satisfies reports whether a program that gives its version as have will do where want is asked for.
+func Satisfies(have, want string) bool {
 	h, known := parseVersion(have)
 	w, _ := parseVersion(want)
 	return known && h.series() == w.series() && (w.patch == "" || h.patch == w.patch)
+}
+
+// SameSeries reports whether two versions differ at most in their patch.
+func SameSeries(a, b string) bool {
+	v, known := parseVersion(a)
+	return known && Satisfies(b, v.series())
 }
 
 // isSeries is true of 1.34, and false of 1.34.3.

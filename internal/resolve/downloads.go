@@ -2,7 +2,7 @@ package resolve
 
 import (
 	"errors"
-	"regexp"
+	"maps"
 	"strings"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -10,16 +10,17 @@ import (
 	"github.com/berth-project/berth/internal/programs"
 )
 
-// downloads lays the host's sources over the Machine's, so that a site can name its own mirror and still get the
-// fleet's version and checksums. Either may be nil. The prefix starts the Machine's fields.
-func downloads(machine, host *v1alpha3.AgentDownloadsSpec, prefix string, faults *Faults) node.Downloads {
-	all := sources(machine, prefix, faults)
-	for name, over := range sources(host, "node.downloads.", faults) {
+// layDownloads lays one party's sources over another's, so that a site can name its own mirror and still get the fleet's
+// version and checksums.
+func layDownloads(below, above node.Downloads) node.Downloads {
+	all := node.Downloads{}
+	maps.Copy(all, below)
+	for name, over := range above {
 		s := all[name]
 		if over.Fields.Address != "" {
 			s.BaseURL, s.URL, s.Fields.Address = over.BaseURL, over.URL, over.Fields.Address
 		}
-		// The Machine's checksums are not those of another version.
+		// Checksums belong to one version.
 		if over.Fields.SHA256 != "" || (over.Version != "" && over.Version != s.Version) {
 			s.SHA256, s.Fields.SHA256 = over.SHA256, over.Fields.SHA256
 		}
@@ -30,6 +31,19 @@ func downloads(machine, host *v1alpha3.AgentDownloadsSpec, prefix string, faults
 	}
 	if len(all) == 0 {
 		return nil
+	}
+	return all
+}
+
+// forKubelet returns the template's sources for a Machine that names its own Kubernetes version.
+func forKubelet(template node.Spec, version string) node.Downloads {
+	all := maps.Clone(template.Downloads)
+	if s, found := all[programs.Kubernetes]; found && template.AskedKubelet() != (node.Spec{KubernetesVersion: version}).AskedKubelet() {
+		s.Version, s.Fields.Version = "", ""
+		if template.AskedKubelet() != "" {
+			s.SHA256, s.Fields.SHA256 = programs.Checksums{}, ""
+		}
+		all[programs.Kubernetes] = s
 	}
 	return all
 }
@@ -88,9 +102,6 @@ func byProgram(spec *v1alpha3.AgentDownloadsSpec) map[programs.Name]*v1alpha3.Do
 	}
 }
 
-// secretParts finds a login and a query, also in a template, which need not parse as a URL.
-var secretParts = regexp.MustCompile(`(//)[^/?]*(@)|(\?).*`)
-
 // RedactedDownloads returns a copy that may be shown.
 func RedactedDownloads(spec *v1alpha3.AgentDownloadsSpec) *v1alpha3.AgentDownloadsSpec {
 	if spec == nil {
@@ -99,8 +110,7 @@ func RedactedDownloads(spec *v1alpha3.AgentDownloadsSpec) *v1alpha3.AgentDownloa
 	spec = spec.DeepCopy()
 	for _, s := range byProgram(spec) {
 		if s != nil {
-			const hidden = "$1$3(hidden)$2"
-			s.BaseURL, s.URL = secretParts.ReplaceAllString(s.BaseURL, hidden), secretParts.ReplaceAllString(s.URL, hidden)
+			s.BaseURL, s.URL = programs.Redacted(s.BaseURL), programs.Redacted(s.URL)
 		}
 	}
 	return spec

@@ -29,7 +29,7 @@ func TestHostDownloadsLieOverTheMachines(t *testing.T) {
 		},
 	} {
 		var faults Faults
-		got := downloads(machine, runcFrom(c.host), "spec.agent.downloads.", &faults)
+		got := layDownloads(sources(machine, "spec.agent.downloads.", &faults), sources(runcFrom(c.host), "node.downloads.", &faults))
 		if len(faults) > 0 || len(got) != 1 || !got[programs.Runc].Equal(c.want) {
 			t.Errorf("%+v: got %+v, %v", c.host, got, faults)
 		}
@@ -50,7 +50,7 @@ func TestDownloadMistakesNameTheirField(t *testing.T) {
 		"sha256: needs a sum":          {SHA256: &v1alpha3.Checksums{}},
 	} {
 		var faults Faults
-		downloads(runcFrom(source), nil, "spec.agent.downloads.", &faults)
+		sources(runcFrom(source), "spec.agent.downloads.", &faults)
 		onHost := Host{Downloads: runcFrom(source)}.Check().Error()
 		if got := faults.Error(); !strings.HasPrefix(got, "spec.agent.downloads.runc."+want) || strings.Contains(got, "secret") {
 			t.Errorf("got %q, want %q", got, want)

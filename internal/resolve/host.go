@@ -50,7 +50,7 @@ func (h Host) Check() Faults {
 	for i, registry := range h.PlainHTTPRegistries {
 		faults.check(fmt.Sprintf("plainHTTPRegistries[%d]", i), egress.CheckRegistry(registry))
 	}
-	mirrors(h.RegistryMirrors, "", &faults)
+	mirrors(h.RegistryMirrors, "registryMirrors", &faults)
 	checkProviders(h.CredentialProviders, "", &faults)
 	if h.Bundle != "" && !path.IsAbs(h.Bundle) {
 		faults.check("bundle", errors.New("must be an absolute path"))

@@ -15,16 +15,19 @@ import (
 	"github.com/berth-project/berth/internal/node"
 )
 
-// outside adds the host's registries and CAs to the cluster's. The host's mirrors are asked first.
-func outside(cluster clusterconfig.Config, host Host, faults *Faults) node.Outside {
+// outside adds the host's and the template's registries and CAs to the cluster's. The host's mirrors are asked first.
+func outside(cluster clusterconfig.Config, template node.Outside, host Host, faults *Faults) node.Outside {
+	const field = "registryMirrors"
 	o := node.Outside{
-		Mirrors: slices.Concat(mirrors(host.RegistryMirrors, "node.", faults), mirrors(cluster.RegistryMirrors, inCluster, faults)),
-		ExtraCA: wholeLines(cluster.ExtraCA) + wholeLines(host.ExtraCA),
+		Mirrors: slices.Concat(
+			mirrors(host.RegistryMirrors, "node."+field, faults), template.Mirrors, mirrors(cluster.RegistryMirrors, inCluster+field, faults)),
+		ExtraCA: wholeLines(cluster.ExtraCA) + template.ExtraCA + wholeLines(host.ExtraCA),
+		Proxy:   template.Proxy,
 	}
 	for _, registry := range cluster.PlainHTTPRegistries {
 		faults.check(inCluster+"plainHTTPRegistries", egress.CheckRegistry(registry))
 	}
-	for _, registry := range slices.Concat(cluster.PlainHTTPRegistries, host.PlainHTTPRegistries) {
+	for _, registry := range slices.Concat(cluster.PlainHTTPRegistries, template.PlainHTTP, host.PlainHTTPRegistries) {
 		o.PlainHTTP = append(o.PlainHTTP, strings.ToLower(registry))
 	}
 	o.PlainHTTP = slices.Compact(slices.Sorted(slices.Values(o.PlainHTTP)))
@@ -43,11 +46,11 @@ func wholeLines(text string) string {
 	return text + "\n"
 }
 
-func mirrors(given []egress.Mirror, prefix string, faults *Faults) []egress.Mirror {
+func mirrors(given []egress.Mirror, field string, faults *Faults) []egress.Mirror {
 	var clean []egress.Mirror
 	for i, m := range given {
 		m, err := m.Clean()
-		faults.check(fmt.Sprintf("%sregistryMirrors[%d]", prefix, i), err)
+		faults.check(fmt.Sprintf("%s[%d]", field, i), err)
 		clean = append(clean, m)
 	}
 	return clean

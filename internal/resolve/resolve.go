@@ -1,16 +1,13 @@
-// Package resolve turns the cluster's settings, a Machine and the host's configuration into one node spec. It is the
-// only place that knows their precedence: the cluster's defaults yield to the Machine, and the Machine to the host.
+// Package resolve turns the cluster's settings, a configuration version, a Machine and the host's configuration into one
+// node spec. It is the only place that knows their precedence: each of these yields to those after it.
 package resolve
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -35,38 +32,40 @@ const inCluster = "ConfigMap " + clusterconfig.ConfigMap + ": "
 func Spec(in Inputs) (node.Spec, error) {
 	agent := *cmp.Or(in.Machine.Agent, &v1alpha3.AgentSpec{})
 	kubernetes := *cmp.Or(in.Machine.Kubernetes, &v1alpha3.KubernetesSpec{})
-	template := *cmp.Or(in.Version.Template.Agent, &v1alpha3.MachineConfigurationAgent{})
-	spec := node.Spec{
-		Name:              in.Grant.NodeName,
-		Image:             cmp.Or(in.Host.Image, agent.Image, template.Image, in.Cluster.NodeImage),
-		KubernetesVersion: kubernetes.Version,
-		Registration: node.Registration{
-			Labels: labels(kubernetes.NodeLabels, in.Host.Labels),
-			Taints: taints(kubernetes.RegisterWithTaints, in.Host.Taints),
-		},
-		ClusterDomain: in.Cluster.ClusterDomain,
-		SandboxImage:  cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage),
-		Bundle:        in.Host.Bundle,
-		Live:          Live(in.Grant, in.Host),
+	spec, faults := fromTemplate(in.Version.Template)
+	template := spec
+
+	spec.Name, spec.Live, spec.Bundle = in.Grant.NodeName, Live(in.Grant, in.Host), in.Host.Bundle
+	spec.ClusterDomain, spec.SandboxImage = in.Cluster.ClusterDomain, cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage)
+	spec.Registration = node.Registration{
+		Labels: labels(template.Registration.Labels, kubernetes.NodeLabels, in.Host.Labels),
+		Taints: taints(template.Registration.Taints, slices.Concat(kubernetes.RegisterWithTaints, in.Host.Taints)),
 	}
 
+	spec.Image = cmp.Or(in.Host.Image, agent.Image, template.Image, in.Cluster.NodeImage)
 	if spec.Image == template.Image {
-		spec.ImageDigest, spec.FrozenVersion = in.Version.ImageDigest, in.Version.KubernetesVersion
+		spec.ImageDigest = in.Version.ImageDigest
 	}
-
-	var faults Faults
+	if spec.Image == cmp.Or(template.Image, in.Cluster.NodeImage) && template.KubernetesVersion == "" {
+		spec.FrozenVersion = in.Version.KubernetesVersion
+	}
 	if agent.Image != "" {
 		faults.check("spec.agent.image", checkImage(agent.Image))
 	}
 	if spec.Image == "" {
 		faults.check("spec.agent.image", errors.New("is required, since the cluster has no default node image"))
 	}
-	if _, err := version.ParseGeneric(kubernetes.Version); kubernetes.Version != "" && err != nil {
-		faults.check("spec.kubernetes.version", fmt.Errorf("%q is not a version such as v1.34.3", kubernetes.Version))
+
+	if kubernetes.Version != "" {
+		faults.check("spec.kubernetes.version", checkVersion(kubernetes.Version))
+		spec.KubernetesVersion, spec.Downloads = kubernetes.Version, forKubelet(template, kubernetes.Version)
 	}
-	spec.LocalDNS = localDNS(cmp.Or(in.Host.LocalDNS, agent.LocalDNS), "spec.agent.localDNS.", &faults)
-	spec.Downloads = downloads(agent.Downloads, in.Host.Downloads, "spec.agent.downloads.", &faults)
-	spec.Outside = outside(in.Cluster, in.Host, &faults)
+	spec.Downloads = layDownloads(spec.Downloads, sources(agent.Downloads, "spec.agent.downloads.", &faults))
+	spec.Downloads = layDownloads(spec.Downloads, sources(in.Host.Downloads, "node.downloads.", &faults))
+	if own := cmp.Or(in.Host.LocalDNS, agent.LocalDNS); own != nil {
+		spec.LocalDNS = localDNS(own, "spec.agent.localDNS.", &faults)
+	}
+	spec.Outside = outside(in.Cluster, template.Outside, in.Host, &faults)
 	spec.CredentialProviders = credentialProviders(in.Cluster.CredentialProviders, in.Host.CredentialProviders, &faults)
 	for _, text := range in.Cluster.ClusterDNS {
 		ip, err := netip.ParseAddr(text)
@@ -96,8 +95,9 @@ func Live(grant enroll.Grant, host Host) node.Live {
 }
 
 // labels keeps those that a kubelet may set. The controller applies the others, and reports any that are invalid.
-func labels(machine, host map[string]string) map[string]string {
+func labels(template, machine, host map[string]string) map[string]string {
 	all := map[string]string{}
+	maps.Copy(all, template)
 	maps.Copy(all, machine)
 	maps.Copy(all, host)
 	maps.DeleteFunc(all, func(key, value string) bool {
@@ -108,11 +108,11 @@ func labels(machine, host map[string]string) map[string]string {
 }
 
 // taints keeps one for each key and effect, which is all that a Node may have.
-func taints(machine, host []string) []node.Taint {
-	var all []node.Taint
-	for _, text := range slices.Concat(machine, host) {
+func taints(template []node.Taint, more []string) []node.Taint {
+	all := slices.Clone(template)
+	for _, text := range more {
 		if t, err := node.ParseTaint(text); err == nil {
-			all = append(slices.DeleteFunc(all, func(o node.Taint) bool { return o.Key == t.Key && o.Effect == t.Effect }), t)
+			all = append(slices.DeleteFunc(all, t.Replaces), t)
 		}
 	}
 	return all
