@@ -14,9 +14,16 @@ rules:
     resources: [machines]
     verbs: [get, list, watch, create]
   - apiGroups: [unbounded-cloud.io]
-    resources: [machines/status, machineoperations/status]
+    resources: [machines/status, machineoperations/status, machineconfigurations/status, machineconfigurationversions/status]
     verbs: [patch]
-  # It creates the children of a selector, lifts its finalizer from them, and deletes operations whose TTL is up.
+  # It keeps the versions of a configuration, but cannot edit the configuration.
+  - apiGroups: [unbounded-cloud.io]
+    resources: [machineconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [machineconfigurationversions]
+    verbs: [get, list, watch, create, update, delete]
+  # It creates repaves and the children of a selector, lifts its finalizer from them, and deletes those whose TTL is up.
   - apiGroups: [unbounded-cloud.io]
     resources: [machineoperations]
     verbs: [get, list, watch, create, patch, delete]

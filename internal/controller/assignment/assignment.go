@@ -1,0 +1,116 @@
+// Package assignment tells each Machine which version it should run, or why there is none. It gives out only versions
+// that are locked.
+package assignment
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+type reconciler struct {
+	client client.Client
+	live   client.Reader
+}
+
+// Add runs this concern on the leader.
+func Add(mgr ctrl.Manager) error {
+	r := reconciler{mgr.GetClient(), mgr.GetAPIReader()}
+	everyone := handler.EnqueueRequestsFromMapFunc(r.everyone)
+	return ctrl.NewControllerManagedBy(mgr).Named("assignment").For(&v1alpha3.Machine{}).
+		Watches(&v1alpha3.MachineConfiguration{}, everyone, builder.WithPredicates(fleet.ChangesIn(offerOf))).
+		Watches(&v1alpha3.MachineConfigurationVersion{}, everyone, builder.WithPredicates(fleet.ChangesIn(fitnessOf))).
+		Complete(reconcile.AsReconciler(r.client, r))
+}
+
+// offer and fitness are what bears on a choice. They leave out the counts, which change all through a rollout.
+type (
+	offer struct {
+		uid             types.UID
+		generation      int64
+		current, target int32
+		paused          bool
+		accepted        *metav1.Condition
+	}
+	fitness struct {
+		uid              types.UID
+		generation       int64
+		deployed, failed bool
+	}
+)
+
+func offerOf(c *v1alpha3.MachineConfiguration) offer {
+	return offer{c.UID, c.Generation, c.Status.CurrentVersion, c.Status.TargetVersion, assign.Paused(c),
+		meta.FindStatusCondition(c.Status.Conditions, v1alpha3.ConfigurationConditionAccepted)}
+}
+
+func fitnessOf(v *v1alpha3.MachineConfigurationVersion) fitness {
+	return fitness{v.UID, v.Generation, v.Status.Deployed, meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed)}
+}
+
+func (r reconciler) everyone(ctx context.Context, _ client.Object) (all []ctrl.Request) {
+	var machines v1alpha3.MachineList
+	if err := r.client.List(ctx, &machines, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "cannot list the Machines")
+	}
+	for i := range machines.Items {
+		all = append(all, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&machines.Items[i])})
+	}
+	return all
+}
+
+func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
+	choice, err := r.choose(ctx, m)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	status, changed := statusFor(m, choice)
+	if !changed {
+		return ctrl.Result{}, nil
+	}
+	// A join takes this as leave to start on the defaults, so it must not come from a cache that lags.
+	if choice.Reason == assign.ReasonNoneSelected && !meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped) {
+		if fresh, err := fleet.Chooser(ctx, r.live); err != nil || fresh.For(m) != nil {
+			return ctrl.Result{}, err
+		}
+	}
+	return ctrl.Result{}, fleet.IgnoreStale(fleet.ApplyStatus(ctx, r.client, m, "assignment", status))
+}
+
+func (r reconciler) choose(ctx context.Context, m *v1alpha3.Machine) (assign.Choice, error) {
+	chooser, err := fleet.Chooser(ctx, r.client)
+	c := chooser.For(m)
+	if c == nil {
+		return assign.VersionFor(m, nil, nil), err
+	}
+	versions, err := fleet.VersionsNamedAfter(ctx, r.client, c.Name)
+	return assign.VersionFor(m, c, assign.HistoryOf(c, versions)), err
+}
+
+// statusFor returns the fields that this package owns, and whether the Machine has them otherwise.
+func statusFor(m *v1alpha3.Machine, choice assign.Choice) (status v1alpha3.MachineStatus, changed bool) {
+	pending := metav1.Condition{
+		Type: v1alpha3.MachineConditionConfigurationPending, Status: metav1.ConditionTrue,
+		Reason: choice.Reason, Message: fleet.Clip(choice.Message, 1000), ObservedGeneration: m.Generation,
+	}
+	if v := choice.Version; v != nil {
+		pending.Status = metav1.ConditionFalse
+		name, number := assign.SplitVersionName(v.Name)
+		status.DesiredConfiguration = &v1alpha3.MachineConfigurationRefStatus{Name: name, Version: number, VersionName: v.Name, UID: v.UID}
+	}
+	changed = fleet.Stamp(&pending, m.Status.Conditions)
+	status.Conditions = []metav1.Condition{pending}
+	return status, changed || !equality.Semantic.DeepEqual(status.DesiredConfiguration, m.Status.DesiredConfiguration)
+}
