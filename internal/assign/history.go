@@ -65,8 +65,3 @@ func (h History) first(fits func(*v1alpha3.MachineConfigurationVersion) bool) *v
 	}
 	return nil
 }
-
-// Paused reports whether a configuration hands out no new version.
-func Paused(c *v1alpha3.MachineConfiguration) bool {
-	return c.Status.Control != nil && c.Status.Control.Paused
-}

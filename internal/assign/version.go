@@ -10,10 +10,9 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 )
 
-// The reasons of ConfigurationPending. A join goes on after the first two, and waits on the others.
+// The reasons of ConfigurationPending, beside v1alpha3.ReasonNoneSelected. A join waits on all but the first.
 const (
 	ReasonAssigned              = "Assigned"
-	ReasonNoneSelected          = "NoneSelected"
 	ReasonConfigurationNotFound = "ConfigurationNotFound"
 	ReasonVersionNotFound       = "VersionNotFound"
 	ReasonNoVersionYet          = "NoVersionYet"
@@ -42,9 +41,9 @@ func VersionFor(m *v1alpha3.Machine, c *v1alpha3.MachineConfiguration, h History
 	case c == nil && m.Spec.ConfigurationRef != nil:
 		return pending(ReasonConfigurationNotFound, "MachineConfiguration %s does not exist; create it, or correct spec.configurationRef", m.Spec.ConfigurationRef.Name)
 	case c == nil && m.Status.Configuration != nil:
-		return pending(ReasonNoneSelected, "no MachineConfiguration selects this Machine any more, so it keeps what it runs")
+		return pending(v1alpha3.ReasonNoneSelected, "no MachineConfiguration selects this Machine any more, so it keeps what it runs")
 	case c == nil:
-		return pending(ReasonNoneSelected, "no MachineConfiguration selects this Machine, so it runs the cluster's defaults")
+		return pending(v1alpha3.ReasonNoneSelected, "no MachineConfiguration selects this Machine, so it runs the cluster's defaults")
 	case !pinned:
 		return unpinned(m, c, h)
 	}
@@ -80,6 +79,12 @@ func unpinned(m *v1alpha3.Machine, c *v1alpha3.MachineConfiguration, h History) 
 	}
 	target := h.Number(number)
 	if target == nil || !target.Status.Deployed {
+		// The news of a new target may arrive before that of its lock.
+		if was := m.Status.DesiredConfiguration; !newcomer && was.Version < number {
+			if v := h.Number(was.Version); v != nil && v.Status.Deployed {
+				return given(v, "")
+			}
+		}
 		return pending(ReasonVersionNotFound, "version %d of %s, its target, is missing or not locked yet; see `kubectl berth rollout history %[2]s`", number, c.Name)
 	}
 	if v := cmp.Or(h.SoundUpTo(number), target); v != target && (m.Status.Configuration == nil || !HasHost(m)) {

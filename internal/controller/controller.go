@@ -20,6 +20,7 @@ import (
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/controller/account"
 	"github.com/berth-project/berth/internal/controller/announce"
+	"github.com/berth-project/berth/internal/controller/assignment"
 	"github.com/berth-project/berth/internal/controller/authority"
 	"github.com/berth-project/berth/internal/controller/certificates"
 	"github.com/berth-project/berth/internal/controller/deadlines"
@@ -31,6 +32,7 @@ import (
 	"github.com/berth-project/berth/internal/controller/nodelabels"
 	"github.com/berth-project/berth/internal/controller/phase"
 	"github.com/berth-project/berth/internal/controller/tokensweep"
+	"github.com/berth-project/berth/internal/controller/versions"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -63,6 +65,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		addHealth(mgr, listen.Health, ready),
 		account.Add(mgr),
 		announce.Add(mgr),
+		assignment.Add(mgr),
 		certificates.Add(mgr),
 		deadlines.Add(mgr),
 		departure.Add(mgr),
@@ -72,6 +75,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		nodelabels.Add(mgr),
 		phase.Add(mgr),
 		tokensweep.Add(mgr),
+		versions.Add(mgr),
 	); err != nil {
 		return err
 	}

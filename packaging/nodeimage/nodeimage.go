@@ -12,6 +12,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/parts"
 )
 
@@ -77,7 +78,8 @@ func Build(ctx context.Context, kubernetesVersion string) (v1.Image, error) {
 		cni["opt/cni/bin/"+plugin] = parts.Entry{From: from, KeepTime: true}
 	}
 
-	return assemble(map[string]string{titleLabel: "Berth node", versionLabel: "v" + kubernetesVersion},
+	version := "v" + kubernetesVersion
+	return assemble(map[string]string{titleLabel: "Berth node", versionLabel: version, clusterconfig.KubernetesImageLabel: version},
 		content{"system", system},
 		content{"libraries", libraries},
 		content{"containerd", runtime},

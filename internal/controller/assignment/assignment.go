@@ -81,7 +81,7 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 		return ctrl.Result{}, nil
 	}
 	// A join takes this as leave to start on the defaults, so it must not come from a cache that lags.
-	if choice.Reason == assign.ReasonNoneSelected && !meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped) {
+	if choice.Reason == v1alpha3.ReasonNoneSelected && !meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped) {
 		if fresh, err := fleet.Chooser(ctx, r.live); err != nil || fresh.For(m) != nil {
 			return ctrl.Result{}, err
 		}

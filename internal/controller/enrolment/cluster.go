@@ -1,15 +1,8 @@
 package enrolment
 
 import (
-	"bytes"
 	"context"
-	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -46,7 +39,7 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 	}
 	var secret corev1.Secret
 	if err = s.live.Get(ctx, fleet.SystemObject(settings.PullSecret), &secret); err == nil {
-		g.PullCredentials, err = pullCredentials(secret.Data[corev1.DockerConfigJsonKey])
+		g.PullCredentials, err = fleet.PullCredentials(secret.Data[corev1.DockerConfigJsonKey])
 	} else if !apierrors.IsNotFound(err) {
 		// A host that was told of new logins asks only until it has a grant.
 		return g, fmt.Errorf("read the pull secret: %w", err)
@@ -75,34 +68,4 @@ func (s *server) entry(ctx context.Context, configMap client.ObjectKey, key stri
 		return "", fmt.Errorf("ConfigMap %s has no %s", configMap, key)
 	}
 	return cm.Data[key], nil
-}
-
-// pullCredentials reads a Docker config. Its errors never quote it.
-func pullCredentials(config []byte) ([]enroll.PullCredential, error) {
-	var parsed struct {
-		Auths map[string]struct{ Username, Password, Auth string }
-	}
-	if json.Unmarshal(bytes.TrimPrefix(config, []byte("\ufeff")), &parsed) != nil || len(parsed.Auths) == 0 {
-		return nil, errors.New("it has no " + corev1.DockerConfigJsonKey + " with logins")
-	}
-	var credentials []enroll.PullCredential
-	for _, address := range slices.Sorted(maps.Keys(parsed.Auths)) {
-		login := parsed.Auths[address]
-		registry, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(address), "https://"), "http://"), "/")
-		if login.Auth != "" {
-			pair, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(login.Auth, "=\r\n"))
-			var found bool
-			if login.Username, login.Password, found = strings.Cut(string(pair), ":"); err != nil || !found {
-				return nil, fmt.Errorf("the auth of %s is not USER:PASSWORD in base64", registry)
-			}
-		}
-		if login.Password == "" {
-			continue
-		}
-		credentials = append(credentials, enroll.PullCredential{Registry: registry, Username: login.Username, Password: login.Password})
-	}
-	if len(credentials) == 0 {
-		return nil, errors.New("none of its logins has a password; hosts cannot use a credsStore or an identitytoken")
-	}
-	return credentials, nil
 }

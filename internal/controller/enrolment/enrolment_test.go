@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"crypto/x509"
 	"errors"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -101,20 +100,6 @@ func TestCreatingTokenResumesOnlyItsOwnJoin(t *testing.T) {
 	for _, err := range []error{checkJoinToken(rival, m, token, now), checkJoinToken(host, m, another, now)} {
 		if reasonOf(err) != enroll.ReasonNameTaken {
 			t.Errorf("got %v, want the name to be taken", err)
-		}
-	}
-}
-
-func TestPullCredentials(t *testing.T) {
-	got, err := pullCredentials([]byte("\ufeff" + `{"auths": {"https://B.example/v1/": {"auth": "dTpwOnE="},` + "\r\n" +
-		`"a.example:5000": {"username": "x", "password": "y"}}}`))
-	want := []enroll.PullCredential{{Registry: "a.example:5000", Username: "x", Password: "y"}, {Registry: "b.example", Username: "u", Password: "p:q"}}
-	if err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %v, %v", got, err)
-	}
-	for _, bad := range []string{"", "hunter2", `{"auths": {"a": {"auth": "hunter2!"}}}`, `{"auths": {"a": {}}, "credsStore": "x"}`} {
-		if _, err := pullCredentials([]byte(bad)); err == nil || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%q gave %v", bad, err)
 		}
 	}
 }
