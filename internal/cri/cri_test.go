@@ -1,9 +1,7 @@
 package cri
 
 import (
-	"net"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -18,22 +16,14 @@ func TestBadAnswers(t *testing.T) {
 		"unexpected EOF":                      {"0", "", "\x00\x00\x00\x00\x02\x0a\x05"},
 		"more than 16 MiB":                    {"0", "", strings.Repeat("x", 17<<20)},
 	} {
-		socket := filepath.Join(t.TempDir(), "sock")
-		listener, err := net.Listen("unix", socket)
-		if err != nil {
-			t.Fatal(err)
-		}
-		server := http.Server{Protocols: new(http.Protocols), Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		client := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Grpc-Status", answer.status)
 			w.Header().Set("Grpc-Message", answer.message)
 			_, _ = w.Write([]byte(answer.body))
-		})}
-		server.Protocols.SetUnencryptedHTTP2(true)
-		go func() { _ = server.Serve(listener) }()
-		if pods, err := New(socket).Pods(t.Context()); err == nil || !strings.Contains(err.Error(), want) || pods != nil {
+		}))
+		if pods, err := client.Pods(t.Context()); err == nil || !strings.Contains(err.Error(), want) || pods != nil {
 			t.Errorf("got %v and %v, want an error with %q", pods, err, want)
 		}
-		server.Close()
 	}
 }
 

@@ -29,17 +29,28 @@ const (
 )
 
 // TrySandbox shows that the runtime can start pods: it starts a sandbox on the host's network, sees it ready, and
-// removes it, with any that an interrupted try has left. containerd may need 30 seconds for each address of a silent
-// registry, and a context that ends sooner hides ErrSandboxImage.
+// removes it, with any that an interrupted try has left.
 func (c *Client) TrySandbox(ctx context.Context) (err error) {
 	for range probeTries {
 		if err = c.startProbe(ctx); !errors.Is(err, errEnded) {
 			break
 		}
 	}
-	ctx, cancel := outlast(ctx, tidyTime)
+	after, cancel := outlast(ctx, tidyTime)
 	defer cancel()
-	return cmp.Or(err, c.removeProbes(ctx))
+	if err != nil && (imageFailure.MatchString(err.Error()) || ctx.Err() != nil && c.lacksSandboxImage(after)) {
+		err = fmt.Errorf("%w: %w", ErrSandboxImage, err)
+	}
+	return cmp.Or(err, c.removeProbes(after))
+}
+
+func (c *Client) lacksSandboxImage(ctx context.Context) bool {
+	const image, name = 1, 1
+	if c.SandboxImage == "" {
+		return false
+	}
+	status, err := c.exchange(ctx, "ImageService/ImageStatus", nested(image, textField(name, c.SandboxImage)))
+	return err == nil && len(status.child(image)) == 0
 }
 
 // outlast returns a context that ends some time after ctx.
@@ -51,9 +62,6 @@ func outlast(ctx context.Context, by time.Duration) (context.Context, func()) {
 
 func (c *Client) startProbe(ctx context.Context) error {
 	response, err := c.call(ctx, "RunPodSandbox", probeRequest())
-	if err != nil && imageFailure.MatchString(err.Error()) {
-		return fmt.Errorf("%w: %w", ErrSandboxImage, err)
-	}
 	if err != nil {
 		return err
 	}

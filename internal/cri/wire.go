@@ -23,13 +23,18 @@ const (
 )
 
 // Client reaches one runtime. Calls may run at the same time, and each ends with its context.
-type Client struct{ transport *http.Transport }
+type Client struct {
+	// SandboxImage is the pause image that the runtime was given, which containerd 2 does not tell. With it, TrySandbox
+	// knows a pull that hangs from a runtime that does.
+	SandboxImage string
+	transport    *http.Transport
+}
 
 // New returns a client for a Unix socket. It connects when first used, and again after the runtime restarts.
 func New(socket string) *Client {
 	var protocols http.Protocols
 	protocols.SetUnencryptedHTTP2(true)
-	return &Client{&http.Transport{
+	return &Client{transport: &http.Transport{
 		Protocols:          &protocols,
 		DisableCompression: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -39,7 +44,7 @@ func New(socket string) *Client {
 }
 
 func (c *Client) call(ctx context.Context, method string, request []byte) (message, error) {
-	response, err := c.exchange(ctx, method, request)
+	response, err := c.exchange(ctx, "RuntimeService/"+method, request)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", method, err)
 	}
@@ -48,7 +53,7 @@ func (c *Client) call(ctx context.Context, method string, request []byte) (messa
 
 func (c *Client) exchange(ctx context.Context, method string, payload []byte) (message, error) {
 	framed := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(payload))), payload...)
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime.v1.RuntimeService/"+method, bytes.NewReader(framed))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/runtime.v1."+method, bytes.NewReader(framed))
 	if err != nil {
 		return nil, err
 	}
