@@ -23,8 +23,8 @@ import (
 const maxLayers = 128
 
 // Pull puts the image that ref names into the store, and returns once it is durable. It fetches only the layers that
-// the store lacks, and goes on where an earlier pull broke off. A reference by digest that was pulled before needs
-// no registry.
+// the store lacks, and goes on where an earlier pull broke off. A digest that was pulled before, under any name,
+// needs no registry.
 func (s *Store) Pull(ctx context.Context, ref string, o PullOptions) (Image, error) {
 	parsed, err := oci.ParseReference(ref)
 	if err != nil {
@@ -74,10 +74,8 @@ func (p *pull) run(ctx context.Context) (Image, error) {
 	if err := p.sweep(); err != nil {
 		return Image{}, err
 	}
-	if p.ref.Digest != "" {
-		if img, err := p.Lookup(p.ref.String()); err == nil {
-			return img, p.remember(ctx, p.ref, img)
-		}
+	if img, found := p.withDigest(p.ref.Digest); found {
+		return img, p.remember(ctx, p.ref, img)
 	}
 	p.progress = &meter{report: p.Progress}
 	defer p.progress.stop()

@@ -131,6 +131,18 @@ func (s *Store) Lookup(ref string) (Image, error) {
 	return Image{}, fmt.Errorf("image %s: %w in the store", ref, ErrNotFound)
 }
 
+// withDigest finds a whole image by its digest. A record that cannot be read only costs a pull.
+func (s *Store) withDigest(digest string) (Image, bool) {
+	refs, _ := os.ReadDir(s.path(refsDir))
+	for _, ref := range refs {
+		if img, _ := record(s.path(refsDir, ref.Name())).Load(); img != nil && img.Digest == digest {
+			_, err := s.Dirs(*img)
+			return *img, err == nil
+		}
+	}
+	return Image{}, false
+}
+
 // remember records img under ref. It writes nothing if nothing changed, so that a full disk does not matter then.
 func (s *Store) remember(ctx context.Context, ref oci.Reference, img Image) error {
 	path := s.refPath(ref)
