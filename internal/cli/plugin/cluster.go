@@ -37,6 +37,7 @@ type cluster struct {
 	version string
 	core    *corev1client.CoreV1Client
 	dynamic *dynamic.DynamicClient
+	clock   *serverClock
 }
 
 func connect(kube *genericclioptions.ConfigFlags) (*cluster, error) {
@@ -50,6 +51,8 @@ func connect(kube *genericclioptions.ConfigFlags) (*cluster, error) {
 	config.Timeout = cmp.Or(config.Timeout, requestTimeout)
 	// Requests go one at a time, so the client's own limit would only add pauses.
 	config.QPS = -1
+	clock := &serverClock{}
+	config.Wrap(clock.follow)
 
 	server, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
@@ -59,7 +62,7 @@ func connect(kube *genericclioptions.ConfigFlags) (*cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the cluster at %s (check --kubeconfig and --context): %w", config.Host, err)
 	}
-	c := &cluster{config: config, version: info.GitVersion}
+	c := &cluster{config: config, version: info.GitVersion, clock: clock}
 	if c.core, err = corev1client.NewForConfig(config); err != nil {
 		return nil, err
 	}

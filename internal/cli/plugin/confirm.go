@@ -17,6 +17,7 @@ import (
 
 var effects = map[v1alpha3.OperationKind]string{
 	v1alpha3.OperationNodeReboot:     "This restarts the node of %s.",
+	v1alpha3.OperationNodeRepave:     "This repaves the node of %s.",
 	v1alpha3.OperationHostSoftReboot: "This reboots the host of %s.",
 	v1alpha3.OperationHostHardReboot: "This cuts and restores the power of %s.",
 	v1alpha3.OperationAgentReset:     "This resets %s: the node and the agent are taken off the host, and the Node is deleted.",

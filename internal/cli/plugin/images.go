@@ -3,7 +3,6 @@ package plugin
 import (
 	"fmt"
 	"io"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -31,8 +30,8 @@ func imagesListCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list [IMAGE...]",
 		Short: "List the images that hosts and the installation need",
-		Long: "List the cluster's node, sandbox and controller images, those that Machines name, and those of DaemonSets that\n" +
-			"would run on a Berth node. No registry is asked. The output can be edited, and given to --file.",
+		Long: "List the cluster's node, sandbox and controller images, those that Machines and configurations name, and those of\n" +
+			"DaemonSets that would run on a Berth node. No registry is asked. The output can be edited, and given to --file.",
 		Example: "  kubectl berth images list >images.txt\n  kubectl berth images list --from berth.tar",
 	}
 	choice, format := addImageChoice(cmd, kube), output.Flag(cmd)
@@ -51,17 +50,10 @@ func imagesListCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	return cmd
 }
 
-// usesShown keeps a line short where thousands of Machines name one image.
-const usesShown = 3
-
 func printImages(w io.Writer, r imagesListReport) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	defer table.Flush()
 	for _, image := range r.Images {
-		uses := strings.Join(image.For[:min(len(image.For), usesShown)], ", ")
-		if more := len(image.For) - usesShown; more > 0 {
-			uses += fmt.Sprintf(" and %d more", more)
-		}
-		fmt.Fprintf(table, "%s\t# %s\n", image.Image, uses)
+		fmt.Fprintf(table, "%s\t# %s\n", image.Image, some(image.For))
 	}
 }

@@ -110,7 +110,7 @@ func (c *imageChoice) addGiven(cmd *cobra.Command, set *imageSet, args []string)
 		faults = append(faults, set.add(arg, "given", forPods))
 	}
 	for _, path := range c.files {
-		text, err := readImageList(cmd, path)
+		text, err := readText(cmd, path)
 		if err != nil {
 			faults = append(faults, fmt.Errorf("--file: %w", err))
 		}
@@ -128,7 +128,8 @@ func (c *imageChoice) addGiven(cmd *cobra.Command, set *imageSet, args []string)
 	return errors.Join(faults[:min(len(faults), shown)]...)
 }
 
-func readImageList(cmd *cobra.Command, path string) ([]byte, error) {
+// readText reads a file that a person wrote, or standard input for "-".
+func readText(cmd *cobra.Command, path string) ([]byte, error) {
 	if path != "-" {
 		return textfile.Read(path)
 	}

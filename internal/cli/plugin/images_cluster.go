@@ -14,6 +14,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/metadata"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -34,7 +35,12 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 	if err != nil {
 		return fmt.Errorf("list the Machines: %w", err)
 	}
-	nodes, err := c.possibleNodes(ctx, machines.Items)
+	lineages, err := c.lineages(ctx)
+	if err != nil {
+		return err
+	}
+	versions := versionsInUse(lineages)
+	nodes, err := c.possibleNodes(ctx, machines.Items, versions)
 	if err != nil {
 		return fmt.Errorf("list the Nodes: %w", err)
 	}
@@ -60,6 +66,18 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 			add(m.Spec.Agent.Image, "node image of Machine "+m.Name, forNodes)
 		}
 	}
+	for _, v := range versions {
+		add(node.Spec{Image: imageOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest}.PullRef(), "node image of "+v.Name, forNodes)
+		for _, static := range kubernetesOf(v.Spec.Template).StaticPods {
+			var pod corev1.Pod
+			if err := yaml.Unmarshal([]byte(static.Manifest), &pod); err != nil {
+				say(cmd, "Left out (static pod %s of %s): %v", static.Name, v.Name, err)
+			}
+			for _, image := range podImages(pod.Spec) {
+				add(image, "static pod "+static.Name+" of "+v.Name, forPods)
+			}
+		}
+	}
 	for _, set := range sets.Items {
 		if pod := set.Spec.Template.Spec; fitsAny(pod, nodes) {
 			for _, image := range podImages(pod) {
@@ -70,8 +88,21 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 	return nil
 }
 
-// possibleNodes returns the names and labels of Berth's Nodes, and of those that a Machine or any new host would get.
-func (c *cluster) possibleNodes(ctx context.Context, machines []v1alpha3.Machine) ([]*corev1.Node, error) {
+// versionsInUse returns the versions that Machines have or are about to get.
+func versionsInUse(lineages []lineage) (versions []v1alpha3.MachineConfigurationVersion) {
+	for _, l := range lineages {
+		for _, v := range l.versions {
+			if n := v.Spec.Version; v.Status.DeployedMachines > 0 || n == l.Status.TargetVersion || n == l.latest() {
+				versions = append(versions, *v)
+			}
+		}
+	}
+	return versions
+}
+
+// possibleNodes returns the names and labels of Berth's Nodes, and of those that a Machine, a version or any new host
+// would get.
+func (c *cluster) possibleNodes(ctx context.Context, machines []v1alpha3.Machine, versions []v1alpha3.MachineConfigurationVersion) ([]*corev1.Node, error) {
 	client, err := metadata.NewForConfig(c.config)
 	if err != nil {
 		return nil, err
@@ -95,6 +126,9 @@ func (c *cluster) possibleNodes(ctx context.Context, machines []v1alpha3.Machine
 		}
 	}
 	expect("a-new-berth-host", nil)
+	for _, v := range versions {
+		expect("a-new-berth-host", kubernetesOf(v.Spec.Template).NodeLabels)
+	}
 	for _, m := range machines {
 		expect(m.Name, cmp.Or(m.Spec.Kubernetes, &v1alpha3.KubernetesSpec{}).NodeLabels)
 	}

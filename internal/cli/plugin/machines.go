@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 )
@@ -19,12 +20,17 @@ import (
 // machinesShown keeps a question on one screen.
 const machinesShown = 30
 
-func (c *cluster) machines() dynamic.ResourceInterface {
-	return c.dynamic.Resource(v1alpha3.GroupVersion.WithResource("machines"))
-}
+var (
+	machinesResource       = v1alpha3.GroupVersion.WithResource("machines")
+	operationsResource     = v1alpha3.GroupVersion.WithResource("machineoperations")
+	configurationsResource = v1alpha3.GroupVersion.WithResource("machineconfigurations")
+	versionsResource       = v1alpha3.GroupVersion.WithResource("machineconfigurationversions")
+)
+
+func (c *cluster) machines() dynamic.ResourceInterface { return c.dynamic.Resource(machinesResource) }
 
 func (c *cluster) operations() dynamic.ResourceInterface {
-	return c.dynamic.Resource(v1alpha3.GroupVersion.WithResource("machineoperations"))
+	return c.dynamic.Resource(operationsResource)
 }
 
 func decode[T any](u runtime.Unstructured) (*T, error) {
@@ -38,6 +44,29 @@ func listAs[List any](ctx context.Context, r dynamic.ResourceInterface, options 
 		return nil, err
 	}
 	return decode[List](list)
+}
+
+// listAll reads in pages, each with a timeout of its own, since a large cluster's pods come to gigabytes. It keeps the
+// items that keep accepts, or all if that is nil.
+func listAll[T any](ctx context.Context, c *cluster, r schema.GroupVersionResource, options metav1.ListOptions, keep func(*T) bool) (items []T, err error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return c.dynamic.Resource(r).List(ctx, options)
+	})
+	pages.PageSize, pages.PageBufferSize = 1000, 1
+	err = pages.EachListItem(ctx, options, func(o runtime.Object) error {
+		item, err := decode[T](o.(runtime.Unstructured))
+		if err == nil && (keep == nil || keep(item)) {
+			items = append(items, *item)
+		}
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, errNotInstalled
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list %s: %w", r.Resource, err)
+	}
+	return items, nil
 }
 
 // match returns the Machines that an order is for. There is at least one.
@@ -95,12 +124,8 @@ func nameMachines(machines []v1alpha3.Machine) string {
 		return "Machine " + machines[0].Name
 	}
 	var names []string
-	for _, m := range machines[:min(len(machines), machinesShown)] {
+	for _, m := range machines {
 		names = append(names, m.Name)
 	}
-	text := strings.Join(names, ", ")
-	if more := len(machines) - len(names); more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return fmt.Sprintf("%d Machines (%s)", len(machines), text)
+	return fmt.Sprintf("%d Machines (%s)", len(machines), atMost(machinesShown, names))
 }

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
-	"syscall"
+	"slices"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -31,6 +29,23 @@ func nodeRebootCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Example: `  kubectl berth node-reboot shop-17
   kubectl berth node-reboot -l region=north --drain --max-unavailable 10%`,
 	}).cmd
+}
+
+func nodeRepaveCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	o := newOrder(kube, v1alpha3.OperationNodeRepave, &cobra.Command{
+		Use:   "node-repave",
+		Short: "Rebuild a node from what it should run, with a way back",
+		Long: `Build a new slot while the node serves, drain the node, switch to the slot, and wait until the node has stayed healthy.
+If it does not, the host goes back by itself. This happens now, whatever the maintenance windows say, and also while a
+rollout is paused or halted. Workload data and pulled images stay.`,
+		Example: `  kubectl berth node-repave shop-17 --drain=false
+  kubectl berth node-repave -l region=north --up-to Restart --max-unavailable 10%`,
+	})
+	f := o.cmd.Flags()
+	f.Duration(parameterFlags[operation.ParamSettle], operation.DefaultSettle, "how long the node must stay healthy before the change counts")
+	f.Duration(parameterFlags[operation.ParamHealthTimeout], operation.DefaultHealthTimeout, "how long the node has to become healthy before it goes back")
+	f.String(parameterFlags[operation.ParamUpTo], "", "disturb the node as little as will do, and at most by this `much`: Live, Restart or Repave (default: always repave)")
+	return o.cmd
 }
 
 func hostRebootCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
@@ -109,12 +124,7 @@ func (o *order) run(args []string) error {
 
 // waiting ends at Ctrl-C or --timeout.
 func (o *order) waiting() (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(o.cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	if o.timeout == 0 {
-		return ctx, stop
-	}
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	return ctx, func() { cancel(); stop() }
+	return waitAtMost(o.cmd.Context(), o.timeout)
 }
 
 // create is not cut short by Ctrl-C, which would leave open whether the order was given.
@@ -177,12 +187,18 @@ func title(op *v1alpha3.MachineOperation) string {
 func operationRef(op *v1alpha3.MachineOperation) string { return "machineoperation/" + op.Name }
 
 // kubectl spells a command that goes to the same cluster as this one.
-func (o *order) kubectl(args ...string) string {
-	words := []string{"kubectl"}
+func (o *order) kubectl(args ...string) string { return kubectlLine(o.cmd, args...) }
+
+// kubectlLine spells a command that goes to the same cluster as cmd. kubectl takes no flags before a plugin's name.
+func kubectlLine(cmd *cobra.Command, args ...string) string {
+	var flags []string
 	for _, name := range []string{"kubeconfig", "context"} {
-		if f := o.cmd.Flag(name); f.Changed {
-			words = append(words, "--"+name, f.Value.String())
+		if f := cmd.Flag(name); f.Changed {
+			flags = append(flags, "--"+name, f.Value.String())
 		}
 	}
-	return shellLine(append(words, args...)...)
+	if args[0] == "berth" {
+		return "kubectl " + shellLine(slices.Concat(args, flags)...)
+	}
+	return "kubectl " + shellLine(slices.Concat(flags, args)...)
 }

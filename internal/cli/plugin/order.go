@@ -39,6 +39,10 @@ var parameterFlags = map[string]string{
 	operation.ParamPurge:        "purge",
 	operation.ParamDownloadURL:  "download-url",
 	operation.ParamSHA256:       "sha256",
+
+	operation.ParamSettle:        "settle",
+	operation.ParamHealthTimeout: "health-timeout",
+	operation.ParamUpTo:          "up-to",
 }
 
 // order is the command line of a command that makes a MachineOperation.
@@ -61,6 +65,7 @@ func newOrder(kube *genericclioptions.ConfigFlags, kind v1alpha3.OperationKind, 
 	cmd.Use += " (MACHINE | -l SELECTOR)"
 	cmd.Long += "\n\nCtrl-C stops only the waiting. To cancel, delete the MachineOperation."
 	cmd.RunE = func(_ *cobra.Command, args []string) error { return o.run(args) }
+	cmd.ValidArgsFunction = completeName(kube, machinesResource)
 
 	f := cmd.Flags()
 	f.StringVarP(&o.selector, "selector", "l", "", "act on the Machines whose labels match `SELECTOR`")

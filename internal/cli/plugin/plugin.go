@@ -34,7 +34,7 @@ func Command() *cobra.Command {
 	root.AddCommand(
 		installCommand(kube), manifestsCommand(), uninstallCommand(kube), tokenCommand(kube), versioncmd.Command(),
 		nodeRebootCommand(kube), hostRebootCommand(kube), agentUpgradeCommand(kube), resetCommand(kube), removeCommand(kube),
-		userDataCommand(kube), sshInstallCommand(kube), imagesCommand(kube),
+		userDataCommand(kube), sshInstallCommand(kube), imagesCommand(kube), rolloutCommand(kube), nodeRepaveCommand(kube),
 	)
 	return root
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -15,7 +16,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 )
 
-// progress shows where an operation stands: in one line that is redrawn on a terminal, and elsewhere in a line for each
+// progress shows where an operation or a rollout stands: in one line that is redrawn on a terminal, and elsewhere in a line for each
 // change. It redraws with carriage returns alone, which every Windows console knows too.
 type progress struct {
 	w       io.Writer
@@ -52,7 +53,7 @@ func (p *progress) show(op *v1alpha3.MachineOperation) {
 
 // outage gives the first error only, since the rest differ in little but port numbers.
 func (p *progress) outage(err error) {
-	const line = "Cannot follow the operation just now; trying again"
+	const line = "Cannot follow it just now; trying again"
 	if p.line != line {
 		p.keep("warning: " + printable(err.Error()))
 	}
@@ -66,6 +67,20 @@ func (p *progress) set(line string) {
 	}
 	p.line = line
 	p.draw()
+}
+
+// rest keeps the clock going for a while. It returns false if ctx ends first.
+func (p *progress) rest(ctx context.Context, d time.Duration) bool {
+	for over, tick := time.After(d), time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-over:
+			return true
+		case <-tick:
+			p.draw()
+		}
+	}
 }
 
 // keep prints a line that stays.
