@@ -19,7 +19,7 @@ func TestControllerInAPod(t *testing.T) {
 	t.Parallel()
 	c := lab.NewCluster(t, lab.Kubernetes)
 	image := c.PushControllerImage(t, "v1.0.0", "v1.0.1")
-	first, second := lab.Host(t, lab.In(c)), lab.Host(t, lab.In(c))
+	first, second := lab.Host(t, lab.Pulled(), lab.In(c)), lab.Host(t, lab.Pulled(), lab.In(c))
 	first.Join()
 	install := func(flags ...string) lab.Result {
 		return c.Plugin(t, append([]string{"install", "--timeout", lab.Patience.String()}, flags...)...)

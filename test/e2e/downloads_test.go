@@ -82,7 +82,7 @@ func TestBaseImageGetsEveryProgramByDownload(t *testing.T) {
 
 func TestKubernetesVersionReplacesTheKubeletOfTheImage(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	mirror := h.Cluster.StartReleases(t, lab.OlderKubernetes)
 	trustMirror(h, mirror, `downloads: {kubernetes: {baseURL: "`+mirror.HTTPS+`/kubernetes"}}`)
 

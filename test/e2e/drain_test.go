@@ -12,7 +12,7 @@ import (
 
 func TestDrain(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	c, budget := h.Cluster, "keep-"+h.Name()
 	h.Join()
 	free, guarded := c.RunPod(t, h.Name()), c.NewPod(h.Name())

@@ -37,7 +37,7 @@ func withImage(ref string) string { return `{agent: {image: "` + ref + `"}}` }
 
 func TestMissingImage(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	ref := h.Cluster.NodeImageRef(h.Name())
 	wantFailedJoin(t, h, withImage(ref), "ImageNotFound", ref)
 
@@ -47,7 +47,7 @@ func TestMissingImage(t *testing.T) {
 
 func TestCorruptLayer(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	img := h.Cluster.PushNodeImage(t, h.Name(), lab.File{Path: "/etc/own-layer", Content: h.Name()})
 	layer := img.Layers[len(img.Layers)-1]
 	restore := h.Cluster.CorruptBlob(t, layer)
@@ -91,7 +91,7 @@ exit 1
 
 func TestKubeletThatWillNotStart(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	img := h.Cluster.PushNodeImage(t, h.Name(), lab.File{Path: "/usr/local/bin/kubelet", Content: crashingKubelet, Mode: 0o755})
 	wantFailedJoin(t, h, withImage(img.Ref), "KubeletFailed", "the flux capacitor is missing")
 
@@ -109,7 +109,7 @@ func TestKubeletThatWillNotStart(t *testing.T) {
 
 func TestImageThatIsNoNode(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	wantFailedJoin(t, h, withImage(h.Cluster.Busybox), "ImageUnusable", "no systemctl")
 
 	applyMachine(t, h, `{agent: {localDNS: {enabled: true, nodeListenerIP: nowhere}}}`)
@@ -121,8 +121,8 @@ func TestImageThatIsNoNode(t *testing.T) {
 
 func TestKubeletNewerThanTheAPIServer(t *testing.T) {
 	t.Parallel()
-	const old = "1.33.4"
-	h := lab.Host(t, lab.In(lab.NewCluster(t, old)))
+	const old = lab.OlderKubernetes
+	h := lab.Host(t, lab.Pulled(), lab.In(lab.NewCluster(t, old)))
 	wantFailedJoin(t, h, "{}", "VersionSkew", "newer than the API server")
 	if r := h.Berth("shell", "true"); r.Code == 0 {
 		t.Error("the machine was started")

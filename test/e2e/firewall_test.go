@@ -29,7 +29,7 @@ func firewallAdvice(t *testing.T, h *lab.TestHost) (commands, remarks string) {
 func TestFirewallCommands(t *testing.T) {
 	t.Parallel()
 	c := lab.Shared(t)
-	h := lab.Host(t, lab.Packages(rig.FirewallPackages...))
+	h := lab.Host(t, lab.Pulled(), lab.Packages(rig.FirewallPackages...))
 	h.MustRun("firewall-cmd", "--permanent", "--zone=work", "--add-interface=eth0")
 	h.MustRun("firewall-cmd", "--reload")
 

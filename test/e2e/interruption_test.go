@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +25,7 @@ func TestJoinKilledAtAnyStepFinishesWhenRunAgain(t *testing.T) {
 	t.Parallel()
 	// The steps come from a real join, so that a new one is covered without being named here.
 	var steps []status.Step
-	t.Run("undisturbed", func(t *testing.T) { steps = decode[status.Host](t, lab.Host(t).Join("-o", "json")).Steps })
+	t.Run("undisturbed", func(t *testing.T) { steps = decode[status.Host](t, lab.Host(t, lab.Pulled()).Join("-o", "json")).Steps })
 	if len(steps) == 0 {
 		t.Fatal("join reported no steps")
 	}
@@ -39,7 +40,11 @@ func TestJoinKilledAtAnyStepFinishesWhenRunAgain(t *testing.T) {
 	for name, condition := range moments {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h := lab.Host(t)
+			var options []lab.HostOption
+			if !slices.Contains([]string{"pull", "unpacking", "certify"}, name) { // These strike during the pull.
+				options = append(options, lab.Pulled())
+			}
+			h := lab.Host(t, options...)
 			token := h.Cluster.Token(t, "--uses", "1")
 			h.MustRun(append([]string{"bash", "-c", killWhen, "kill-when", condition}, h.JoinArgs(token)...)...)
 			if last := h.Run("cat", hostpath.Status).Stdout; strings.Contains(last, `"state": "Ready"`) {
@@ -70,7 +75,7 @@ func TestPowerCutDuringAJoinNeedsNobody(t *testing.T) {
 // A container host loses no unsynced write, so this test empties the files that a real power cut would.
 func TestFilesTornByAPowerCutAreReplaced(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	h.Join()
 	pod := h.Cluster.RunPod(t, h.Name())
 	awaitExec := func() {
@@ -84,10 +89,10 @@ func TestFilesTornByAPowerCutAreReplaced(t *testing.T) {
 	awaitExec()
 }
 
-// This test stops parts of the shared cluster, so it runs alone.
 func TestRebootWithTheControllerAndRegistryDown(t *testing.T) {
-	h := lab.Host(t)
-	c := h.Cluster
+	t.Parallel()
+	c := lab.NewCluster(t, lab.Kubernetes)
+	h := lab.Host(t, lab.Pulled(), lab.In(c))
 	applyMachine(t, h, "{agent: {localDNS: {enabled: true}}}")
 	h.Join()
 	pod := c.NewPod(h.Name(), "sh", "-c", "echo start >> /shop/starts; trap exit TERM; sleep 3600 & wait")

@@ -169,7 +169,7 @@ func recordHistory(t *testing.T, h *lab.TestHost) func() (phases, bootstrapped [
 
 func TestHostNameWithCapitals(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t, lab.Hostname("Rack-7.Example.COM"))
+	h := lab.Host(t, lab.Pulled(), lab.Hostname("Rack-7.Example.COM"))
 	h.Join()
 	h.AwaitReady()
 

@@ -3,6 +3,7 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,7 +18,13 @@ import (
 	"github.com/berth-project/berth/test/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) {
+	// The lab has its own queue, which long tests can pass. Go's would hold them back.
+	if err := flag.Set("test.parallel", "1000"); err != nil {
+		panic(err)
+	}
+	lab.Main(m)
+}
 
 func decode[T any](t *testing.T, r lab.Result) (value T) {
 	t.Helper()

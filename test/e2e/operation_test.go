@@ -124,7 +124,7 @@ func TestOperationsSurviveAKillAroundEveryStep(t *testing.T) {
 	} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			h := lab.Host(t)
+			h := lab.Host(t, lab.Pulled())
 			h.WriteFile("/etc/systemd/system/berth-agent.service.d/quick.conf", "[Service]\nRestartSec=100ms\n", 0o644)
 			h.Join()
 			p := parameters{operation.ParamDrain: "true"}
@@ -194,10 +194,10 @@ func wantGoneAndBack(t *testing.T, h *lab.TestHost) {
 	awaitWell(t, h)
 }
 
-// This test stops parts of the shared cluster, so it runs alone.
 func TestOperationsWithTheControllerDown(t *testing.T) {
-	h := lab.Host(t)
-	c := h.Cluster
+	t.Parallel()
+	c := lab.NewCluster(t, lab.Kubernetes)
+	h := lab.Host(t, lab.Pulled(), lab.In(c))
 	h.Join()
 	awaitWell(t, h)
 	c.StopController(t)
@@ -257,7 +257,7 @@ func TestOperationsWithTheControllerDown(t *testing.T) {
 
 func TestPluginRebootsAndRemovesAGroup(t *testing.T) {
 	t.Parallel()
-	hosts := []*lab.TestHost{lab.Host(t), lab.Host(t)}
+	hosts := []*lab.TestHost{lab.Host(t, lab.Pulled()), lab.Host(t, lab.Pulled())}
 	c, label := hosts[0].Cluster, "group="+hosts[0].Name()
 	token := c.Token(t, "--uses", "2", "--label", label)
 	for _, h := range hosts {

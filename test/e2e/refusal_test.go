@@ -39,7 +39,7 @@ func TestPreflightListsEveryProblemAndChangesNothing(t *testing.T) {
 
 func TestRefusedHostIsToldWhyAndCanTryAgain(t *testing.T) {
 	t.Parallel()
-	owner, h := lab.Host(t), lab.Host(t)
+	owner, h := lab.Host(t, lab.Pulled()), lab.Host(t, lab.Pulled())
 	c := h.Cluster
 	expired, single := c.Token(t, "--ttl", "1s"), c.Token(t)
 	wantSuccess(t, owner.Berth(owner.JoinArgs(single)...))

@@ -87,7 +87,7 @@ func stopMachine(t *testing.T, h *lab.TestHost, verb string) string {
 
 func TestPodsEndGracefully(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	h.Join()
 	// It ends at once when asked, so it ends after the writer only if it is asked later.
 	h.Cluster.Apply(t, fmt.Sprintf(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: %[1]s, namespace: default}, spec: {
@@ -166,7 +166,8 @@ func TestNothingHangsAStop(t *testing.T) {
 
 func TestStopWithoutContainerd(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	lab.Long(t)
+	h := lab.Host(t, lab.Pulled())
 	h.Join()
 	writer := startDiarist(t, h, 60, slowWriter)
 	awaitStarts(t, h, 1, "writer")

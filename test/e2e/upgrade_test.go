@@ -59,7 +59,7 @@ func (s agentServer) wantAgent(t *testing.T, path string) {
 
 func TestAgentUpgradeWithAReadOnlyUsr(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	h.MustRun("mount", "--bind", "-o", "ro", "/usr", "/usr")
 	h.Join()
 	s := serveAgents(t, h)
@@ -87,6 +87,7 @@ func TestAgentUpgradeWithAReadOnlyUsr(t *testing.T) {
 
 func TestAgentThatStaysButDoesNotWorkIsReplaced(t *testing.T) {
 	t.Parallel()
+	lab.Long(t)
 	// Each trial takes its full time, so they run side by side.
 	cases := []struct{ script, says string }{
 		{"trap '' TERM; exec flock " + hostpath.HostLock + " sleep infinity", "hung"},
@@ -94,7 +95,7 @@ func TestAgentThatStaysButDoesNotWorkIsReplaced(t *testing.T) {
 	}
 	var checks []func()
 	for _, c := range cases {
-		h := lab.Host(t)
+		h := lab.Host(t, lab.Pulled())
 		h.Join()
 		s := serveAgents(t, h)
 		op := order(t, h, v1alpha3.OperationAgentUpgrade, s.offerScript("bad", c.script))

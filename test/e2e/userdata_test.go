@@ -112,7 +112,7 @@ func TestUserDataOutlastsABadFirstBoot(t *testing.T) {
 
 func TestPastedCommandJoinsAHardenedHost(t *testing.T) {
 	t.Parallel()
-	h := lab.Host(t, lab.Packages(rig.PackageManagers...))
+	h := lab.Host(t, lab.Pulled(), lab.Packages(rig.PackageManagers...))
 	h.MustRun("sh", "-ec", moveNspawnToDnf)
 	command := strings.TrimSpace(wantSuccess(t, h.Cluster.Plugin(t, "token", "create", "--install")).Stdout)
 

@@ -15,8 +15,10 @@ import (
 const (
 	// Kubernetes is the version of the shared cluster and of the default node image.
 	Kubernetes = parts.KubernetesVersion
-	// OlderKubernetes is one minor version before it. It is fetched when first used.
-	OlderKubernetes = "1.33.4"
+	// OlderKubernetes is one minor version before it.
+	OlderKubernetes = rig.OlderKubernetes
+	// PatchedKubernetes is another patch version of it, which only StartReleases can serve.
+	PatchedKubernetes = rig.PatchedKubernetes
 
 	// Gateway is where hosts find the control plane and their resolver.
 	Gateway = rig.Gateway
@@ -69,6 +71,7 @@ func Shared(t testing.TB) *Cluster {
 func NewCluster(t testing.TB, version string) *Cluster {
 	t.Helper()
 	current(t)
+	takeTurn(t)
 	c, err := newCluster(t.Context(), version)
 	if c != nil {
 		atEnd(t, c.cluster.Close)

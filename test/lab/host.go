@@ -42,6 +42,10 @@ func NoTPM() HostOption { return func(c *hostConfig) { c.NoTPM = true } }
 // StateDisk gives /var/lib/berth a file system of this many bytes, which ResizeStateDisk can change.
 func StateDisk(size int64) HostOption { return func(c *hostConfig) { c.StateDisk = size } }
 
+// Pulled puts the default node image into the host's store, as `berth image pull` would, which spares a join most of
+// its work.
+func Pulled() HostOption { return func(c *hostConfig) { c.Pulled = true } }
+
 // Packages gives the host more Debian packages.
 func Packages(names ...string) HostOption { return func(c *hostConfig) { c.Packages = names } }
 
@@ -61,6 +65,7 @@ type TestHost struct {
 // Host boots a host that has not joined. When the test ends it is gone, with its Machine, Node and pods.
 func Host(t testing.TB, options ...HostOption) *TestHost {
 	t.Helper()
+	takeTurn(t)
 	var config hostConfig
 	for _, option := range options {
 		option(&config)
@@ -192,6 +197,16 @@ func (h *TestHost) Node() *corev1.Node {
 	var node corev1.Node
 	must(h.t, h.Cluster.Client.Get(h.t.Context(), client.ObjectKey{Name: h.name}, &node))
 	return &node
+}
+
+// RegistryRequests lists what the host has asked of the cluster's registry, such as "GET /v2/busybox/manifests/lab".
+func (h *TestHost) RegistryRequests() (requests []string) {
+	for line := range strings.Lines(h.Cluster.cluster.RegistryLog()) {
+		if fields := strings.Split(line, `"`); strings.HasPrefix(line, h.IP()+" ") && len(fields) > 1 {
+			requests = append(requests, strings.TrimSuffix(fields[1], " HTTP/1.1"))
+		}
+	}
+	return requests
 }
 
 // BootID changes with each boot.

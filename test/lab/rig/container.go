@@ -53,10 +53,13 @@ func (c *container) install(ctx context.Context) (err error) {
 	if err := c.cluster.run.Do(exec.Command("cp", "-a", filepath.Join(c.tree, "var/lib"), c.path("var-lib"))).Err(); err != nil {
 		return err
 	}
-	if c.StateDisk == 0 {
-		return nil
+	switch {
+	case c.StateDisk > 0:
+		return c.mountStateDisk(0, c.StateDisk)
+	case c.Pulled:
+		return c.linkStore()
 	}
-	return c.mountStateDisk(0, c.StateDisk)
+	return nil
 }
 
 // StateDir is where this machine finds a container host's /var/lib/berth, in any boot.

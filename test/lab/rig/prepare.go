@@ -56,8 +56,15 @@ func Prepare(ctx context.Context) error {
 		})
 	}
 	all.Go(func() error {
-		_, err := nodeimage.Build(ctx, parts.KubernetesVersion)
-		return err
+		for _, version := range []string{parts.KubernetesVersion, OlderKubernetes} {
+			if _, err := nodeimage.Build(ctx, version); err != nil {
+				return err
+			}
+			if _, err := podImages(ctx, version); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	all.Go(func() error {
 		_, _, err := releaseFiles(ctx)
@@ -66,10 +73,7 @@ func Prepare(ctx context.Context) error {
 	if err := all.Wait(); err != nil {
 		return err
 	}
-	if _, err := labProgram(ctx, "guest"); err != nil {
-		return err
-	}
-	_, err := podImages(ctx, parts.KubernetesVersion)
+	_, err := labProgram(ctx, "guest")
 	return err
 }
 

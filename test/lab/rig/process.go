@@ -183,7 +183,10 @@ func Poll(limit time.Duration, check func() error) error {
 }
 
 func poll(ctx context.Context, check func() error) error {
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	// A check may start several programs, so one that has long been failing is made less often.
+	began := time.Now()
+	longest := func() time.Duration { return min(max(time.Since(began)/20, 250*time.Millisecond), time.Second) }
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longest()) {
 		err := check()
 		if err == nil {
 			return nil

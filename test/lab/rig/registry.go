@@ -46,6 +46,9 @@ func (c *Cluster) StartRegistry(ctx context.Context) error {
 // StopRegistry kills the registry. Its images stay.
 func (c *Cluster) StopRegistry() { c.registry.Kill() }
 
+// RegistryLog has a line for each request since the registry last started, which begins with the client's address.
+func (c *Cluster) RegistryLog() string { return c.registry.Log() }
+
 func (c *Cluster) fillRegistry(ctx context.Context, version string) error {
 	if err := c.StartRegistry(ctx); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"crypto/sha256"
@@ -26,7 +27,13 @@ import (
 	"github.com/berth-project/berth/packaging/nodeimage"
 )
 
-const crictlVersion = "1.34.0"
+const (
+	crictlVersion = "1.34.0"
+	// OlderKubernetes is one minor version before the default.
+	OlderKubernetes = "1.33.4"
+	// PatchedKubernetes is a version that only Releases has: the default kubelet, with its version string rewritten.
+	PatchedKubernetes = "1.34.9"
+)
 
 // Releases is a mirror of the programs that an agent can download, made of the lab's real ones. Each project has a
 // folder, named as in spec.agent.downloads, in the layout of its own releases. That layout is spelled out here again
@@ -101,15 +108,27 @@ func (r *Releases) Requests() map[string]int {
 func (r *Releases) Close() error { return r.server.Close() }
 
 func kubeletFiles(ctx context.Context, version string) (string, error) {
-	programs, err := parts.Kubernetes(ctx, version)
+	built := version
+	if version == PatchedKubernetes {
+		built = parts.KubernetesVersion
+	}
+	programs, err := parts.Kubernetes(ctx, built)
 	if err != nil {
 		return "", err
 	}
-	return parts.Cached("releases-kubelet", programs, func(dir string) error {
+	write := func(w io.Writer) error {
+		program, err := os.ReadFile(filepath.Join(programs, "kubelet"))
+		if err != nil {
+			return err
+		}
+		_, err = w.Write(bytes.ReplaceAll(program, []byte("v"+built), []byte("v"+version)))
+		return err
+	}
+	return parts.Cached("releases-kubelet", programs+" as "+version, func(dir string) error {
 		kubelet := filepath.Join(dir, "kubernetes", "v"+version, "bin/linux", runtime.GOARCH, "kubelet")
 		latest := "stable-" + version[:strings.LastIndex(version, ".")] + ".txt"
 		return errors.Join(
-			publishRelease(kubelet, kubelet+".sha256", "%.64s", copyOf(filepath.Join(programs, "kubelet"))),
+			publishRelease(kubelet, kubelet+".sha256", "%.64s", write),
 			os.Mkdir(filepath.Join(dir, "kubernetes/release"), 0o755),
 			os.WriteFile(filepath.Join(dir, "kubernetes/release", latest), []byte("v"+version), 0o644))
 	})

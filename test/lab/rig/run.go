@@ -17,6 +17,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/parts"
 )
 
@@ -34,6 +35,11 @@ type Run struct {
 	owner    *os.File
 	programs func() (string, error)
 	cgroup   func() (cgroup, error)
+	pulled   struct {
+		sync.Once
+		state hostpath.State
+		err   error
+	}
 
 	mu        sync.Mutex
 	closed    bool
