@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/fleet"
 )
@@ -35,7 +36,9 @@ func trim(object any) (any, error) {
 	}
 	switch o := object.(type) {
 	case *corev1.Node:
-		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, fleet.AnnotationPrefix) })
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
+			return !strings.HasPrefix(key, fleet.AnnotationPrefix) && key != v1alpha3.AnnotationConfigurationVersion
+		})
 		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints, Unschedulable: o.Spec.Unschedulable}
 		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses, Conditions: []corev1.NodeCondition{fleet.Readiness(o)}}
 	case *corev1.ConfigMap:

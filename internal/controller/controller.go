@@ -30,6 +30,7 @@ import (
 	"github.com/berth-project/berth/internal/controller/fanout"
 	"github.com/berth-project/berth/internal/controller/history"
 	"github.com/berth-project/berth/internal/controller/nodelabels"
+	"github.com/berth-project/berth/internal/controller/ondelete"
 	"github.com/berth-project/berth/internal/controller/phase"
 	"github.com/berth-project/berth/internal/controller/tokensweep"
 	"github.com/berth-project/berth/internal/controller/versions"
@@ -73,6 +74,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		fanout.Add(ctx, mgr),
 		history.Add(mgr),
 		nodelabels.Add(mgr),
+		ondelete.Add(mgr),
 		phase.Add(mgr),
 		tokensweep.Add(mgr),
 		versions.Add(mgr),

@@ -16,14 +16,17 @@ var derivedTaints = []string{
 
 // Restraints names what a host would be rid of if its Node were deleted. Any cordon counts, since a kubelet can forge
 // the note that Berth set it. A taint from the Machine counts once the spec has been edited: it may have been added
-// to fence off a host that is no longer trusted to register with it.
+// to fence off a host that is no longer trusted to register with it. A template's does not: the host chose to run it.
 func Restraints(m *v1alpha3.Machine, n *corev1.Node) (restraints []string) {
 	if n.Spec.Unschedulable {
 		restraints = append(restraints, "a cordon")
 	}
-	own := WantedOnNode(m).Taints
+	own := InheritedBy(n).Taints
+	if m.Generation == 1 {
+		own = append(own, WantedOnNode(m, Inherited{}).Taints...)
+	}
 	for _, t := range n.Spec.Taints {
-		registered := m.Generation == 1 && slices.ContainsFunc(own, func(o corev1.Taint) bool { return o.ToString() == t.ToString() })
+		registered := slices.ContainsFunc(own, func(o corev1.Taint) bool { return o.ToString() == t.ToString() })
 		if !registered && !slices.Contains(derivedTaints, t.Key) {
 			restraints = append(restraints, "the taint "+t.ToString())
 		}

@@ -137,7 +137,8 @@ spec:
       expression: request.userInfo.username.startsWith('system:node:')
   validations:
     - expression: >-
-        ['key-hash', 'applied-labels', 'applied-taints'].map(name, 'berth.unbounded-cloud.io/' + name).all(key,
+        (['key-hash', 'applied-labels', 'applied-taints', 'template'].map(name, 'berth.unbounded-cloud.io/' + name) +
+        ['unbounded-cloud.io/machine-configuration-version']).all(key,
         object.metadata.?annotations[?key].orValue('') ==
         (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))
       reason: Forbidden

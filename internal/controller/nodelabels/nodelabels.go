@@ -1,5 +1,5 @@
-// Package nodelabels keeps a Machine's labels and taints on its Node, including those that a kubelet may not set, and
-// marks the Node with its host's key.
+// Package nodelabels keeps the labels and taints of a Machine and of its version on its Node, including those that a
+// kubelet may not set, and marks the Node with that version and its host's key.
 package nodelabels
 
 import (
@@ -38,7 +38,11 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 	if before == nil || fleet.KeyHash(m) == "" || m.WasReset() {
 		return ctrl.Result{}, err
 	}
-	after := desired(m, before)
+	after := before.DeepCopy()
+	if err := r.inherit(ctx, m, after); err != nil {
+		return ctrl.Result{}, err
+	}
+	after = desired(m, after)
 	if equality.Semantic.DeepEqual(before, after) {
 		return ctrl.Result{}, nil
 	}
@@ -46,10 +50,21 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 	return ctrl.Result{}, fleet.IgnoreStale(r.client.Patch(ctx, after, patch))
 }
 
+func (r reconciler) inherit(ctx context.Context, m *v1alpha3.Machine, n *corev1.Node) error {
+	if m.Status.DesiredConfiguration == nil {
+		return nil
+	}
+	versions, err := fleet.VersionsNamedAfter(ctx, r.client, m.Status.DesiredConfiguration.Name)
+	if v := versionRun(m, n, versions); v != nil {
+		return fleet.Inherit(n, v)
+	}
+	return err
+}
+
 func desired(m *v1alpha3.Machine, current *corev1.Node) *corev1.Node {
-	n, want := current.DeepCopy(), fleet.WantedOnNode(m)
+	n, want := current.DeepCopy(), fleet.WantedOnNode(m, fleet.InheritedBy(current))
 	setLabels(n, m, want.Labels)
-	setTaints(n, m, want.Taints)
+	setTaints(n, m, want)
 	metav1.SetMetaDataAnnotation(&n.ObjectMeta, v1alpha3.AnnotationKeyHash, fleet.KeyHash(m))
 	return n
 }
@@ -80,20 +95,21 @@ func listsLabel(m *v1alpha3.Machine, key string) (listed bool) {
 }
 
 // setTaints applies each edit of the spec once, so that a startup taint stays off after its owner has removed it.
-func setTaints(n *corev1.Node, m *v1alpha3.Machine, want []corev1.Taint) {
-	var wanted []string
-	for _, t := range want {
-		wanted = append(wanted, t.ToString())
-	}
+func setTaints(n *corev1.Node, m *v1alpha3.Machine, all fleet.Wanted) {
+	want, wanted := all.Taints, texts(all.Taints)
 	text, seen := n.Annotations[appliedTaints]
 	applied := strings.Fields(text)
 	// A new Node was registered with the spec's taints. One that it lacks was either removed by its owner or added to
 	// the spec during the join; the latter needs an edited spec, and the former is unlikely before the Node is Ready.
 	if !seen && (m.Generation == 1 || fleet.Readiness(n).Status == corev1.ConditionTrue) {
 		applied = wanted
+		// That holds for a version's taints only if it is the version that the host says it runs.
+		if said := m.Status.Configuration; said == nil || said.VersionName != n.Annotations[v1alpha3.AnnotationConfigurationVersion] {
+			applied = texts(fleet.WantedOnNode(m, fleet.Inherited{}).Taints)
+		}
 	}
 	// An invalid entry may be a slip in any of the taints that seem to have left, so they stay until it is corrected.
-	if k := m.Spec.Kubernetes; k != nil && len(k.RegisterWithTaints) > len(want) {
+	if all.InvalidTaint {
 		wanted = append(wanted, unmentioned(applied, want)...)
 	}
 	n.Spec.Taints = slices.DeleteFunc(n.Spec.Taints, func(t corev1.Taint) bool {
@@ -110,6 +126,13 @@ func setTaints(n *corev1.Node, m *v1alpha3.Machine, want []corev1.Taint) {
 		}
 	}
 	record(n, appliedTaints, wanted)
+}
+
+func texts(taints []corev1.Taint) (all []string) {
+	for _, t := range taints {
+		all = append(all, t.ToString())
+	}
+	return all
 }
 
 // unmentioned returns the applied taints whose key and effect no wanted one has.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/operation"
 )
 
 // The reasons of the Ready condition, until the Node has first been Ready.
@@ -80,7 +82,7 @@ func judgeJoined(m *v1alpha3.Machine, n *corev1.Node) verdict {
 		return failed(reasonHostUnhealthy, cause)
 	}
 	if n == nil {
-		return failed(reasonNodeDeleted, "Node "+fleet.NodeName(m)+" was deleted; it returns when the host's kubelet next starts")
+		return failed(reasonNodeDeleted, "Node "+fleet.NodeName(m)+" was deleted; its agent registers it again, so if it stays away, check the host's power and network")
 	}
 	switch ready := fleet.Readiness(n); ready.Status {
 	case corev1.ConditionTrue:
@@ -93,14 +95,27 @@ func judgeJoined(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	}
 }
 
-// during puts a reboot that is under way in the place of its symptoms.
+// restarts reports whether an operation is at a point where the node may be down.
+func restarts(op v1alpha3.MachineOperation) bool {
+	if op.Status.Phase != v1alpha3.OperationPhaseInProgress {
+		return false
+	}
+	kind := op.Spec.OperationKind
+	if kind == v1alpha3.OperationNodeRepave && len(op.Status.Targets) > 0 {
+		steps := operation.Steps(kind, operation.Parameters{Drain: true})
+		return slices.Index(steps, operation.Step(op.Status.Targets[0].Stage)) >= slices.Index(steps, operation.SwitchNode)
+	}
+	return kind == v1alpha3.OperationNodeReboot || kind == v1alpha3.OperationHostSoftReboot
+}
+
+// during puts a reboot or repave that is under way in the place of its symptoms.
 func (v verdict) during(ops []v1alpha3.MachineOperation) verdict {
-	i := slices.IndexFunc(ops, func(op v1alpha3.MachineOperation) bool {
-		kind := op.Spec.OperationKind
-		return op.Status.Phase == v1alpha3.OperationPhaseInProgress &&
-			(kind == v1alpha3.OperationNodeReboot || kind == v1alpha3.OperationHostSoftReboot)
-	})
+	i := slices.IndexFunc(ops, restarts)
 	if i < 0 || v.phase == v1alpha3.MachinePhasePending {
+		return v
+	}
+	// A live change takes nothing down.
+	if v.phase == v1alpha3.MachinePhaseReady && strings.EqualFold(ops[i].Spec.Parameters[operation.ParamUpTo], string(v1alpha3.DisruptionLive)) {
 		return v
 	}
 	if slices.Contains(onceReady, v.reason) {

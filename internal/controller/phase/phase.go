@@ -6,8 +6,6 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -69,12 +67,8 @@ func summarise(m *v1alpha3.Machine, n *corev1.Node, ops ...v1alpha3.MachineOpera
 	status = v1alpha3.MachineStatus{Phase: v.phase, Message: fleet.Clip(v.message, maxMessage)}
 	changed = status.Phase != m.Status.Phase || status.Message != m.Status.Message
 	for _, c := range append(v.conditions(m), support) {
-		c.Message, c.LastTransitionTime = fleet.Clip(c.Message, maxMessage), metav1.Now()
-		old := meta.FindStatusCondition(m.Status.Conditions, c.Type)
-		if old != nil && old.Status == c.Status {
-			c.LastTransitionTime = old.LastTransitionTime
-		}
-		changed = changed || !equality.Semantic.DeepEqual(old, &c)
+		c.Message = fleet.Clip(c.Message, maxMessage)
+		changed = fleet.Stamp(&c, m.Status.Conditions) || changed
 		status.Conditions = append(status.Conditions, c)
 	}
 	return status, changed, nil

@@ -14,7 +14,9 @@ import (
 
 // actedOn lists the fields that Berth acts on, with all below them. Any other is unsupported, so that a field added
 // to the API is never ignored in silence.
-var actedOn = []string{"spec.identity", "spec.kubernetes", "spec.agent", "spec.ssh", "spec.host.provisioningFormat"}
+var actedOn = []string{
+	"spec.identity", "spec.kubernetes", "spec.agent", "spec.configurationRef", "spec.maintenance", "spec.ssh", "spec.host.provisioningFormat",
+}
 
 // unsupported names all in a Machine's spec that has no effect.
 func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
@@ -22,7 +24,7 @@ func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
 	if err != nil {
 		return metav1.Condition{}, err
 	}
-	reason, problems := "InvalidValues", fleet.WantedOnNode(m).Invalid
+	reason, problems := "InvalidValues", fleet.WantedOnNode(m, fleet.Inherited{}).Invalid
 	if fleet.NodeName(m) != m.NodeName() {
 		problems = append(problems, "spec.kubernetes.nodeRef: the node name was fixed as "+fleet.NodeName(m)+" when the host enrolled")
 	}
