@@ -38,7 +38,9 @@ func HistoryOf(c *v1alpha3.MachineConfiguration, all []v1alpha3.MachineConfigura
 			h = append(h, v)
 		}
 	}
-	slices.SortFunc(h, func(a, b *v1alpha3.MachineConfigurationVersion) int { return cmp.Compare(b.Spec.Version, a.Spec.Version) })
+	slices.SortFunc(h, func(a, b *v1alpha3.MachineConfigurationVersion) int {
+		return cmp.Compare(b.Spec.Version, a.Spec.Version)
+	})
 	return h
 }
 

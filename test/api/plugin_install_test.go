@@ -172,7 +172,8 @@ func installWritesKubeconfig(t *testing.T, c *lab.ControlPlane) {
 
 func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {
 	const header = "---\napiVersion: unbounded-cloud.io/v1alpha3\n"
-	objects := header + "kind: MachineConfiguration\nmetadata: {name: shops}\n"
+	objects := header + "kind: MachineConfiguration\nmetadata: {name: shops}\n" +
+		header + "kind: MachineConfigurationVersion\nmetadata: {name: shops-v1}\n"
 	for name := range strings.FieldsSeq("a b c d e f g") {
 		objects += header + "kind: Machine\nmetadata: {name: " + name + "}\n"
 	}
@@ -182,7 +183,7 @@ func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {
 	pluginSays(t, c, []string{"uninstall"}, 1, "Machines exist: a, b, c, d, e and 2 more")
 	pluginSays(t, c, []string{"uninstall", "--force"}, 1, "Machines exist")
 	c.Kubectl(t, "delete", "machines", "--all")
-	pluginSays(t, c, []string{"uninstall"}, 1, "lost:\n  machineconfigurations: shops\n  Secret berth-system/logins\nSave")
+	pluginSays(t, c, []string{"uninstall"}, 1, "lost:\n  machineconfigurations: shops\n  machineconfigurationversions: shops-v1\n  Secret berth-system/logins\nSave")
 	c.Kubectl(t, "-n", clusterconfig.Namespace, "create", "configmap", "notes")
 	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "create", "serviceaccount", "tool")
 	c.Apply(t, `apiVersion: v1

@@ -59,17 +59,18 @@ func noted(m *v1alpha3.Machine) types.UID {
 
 // follow makes the order before it drops the note, so that an interruption loses neither.
 func (r reconciler) follow(ctx context.Context, m *v1alpha3.Machine, gone []deletion) error {
+	n, err := fleet.NodeOf(ctx, r.client, m)
+	if err != nil {
+		return err
+	}
+	vanished := func(node types.UID) bool { return node != "" && (n == nil || n.UID != node) }
 	hosted := assign.HasHost(m) && m.DeletionTimestamp == nil
 	for _, d := range gone {
-		if hosted && d.cordoned {
+		if hosted && d.cordoned && vanished(d.node) {
 			if err := r.order(ctx, m, d.node); err != nil {
 				return err
 			}
 		}
-	}
-	n, err := fleet.NodeOf(ctx, r.client, m)
-	if err != nil {
-		return err
 	}
 	var note types.UID
 	if hosted && n != nil && cordoned(n) {
@@ -80,7 +81,7 @@ func (r reconciler) follow(ctx context.Context, m *v1alpha3.Machine, gone []dele
 		return nil
 	}
 	// The cache drops a Node before the witness is told, which then brings this back.
-	if vanished := old != "" && (n == nil || n.UID != old); hosted && vanished && !slices.ContainsFunc(gone, func(d deletion) bool { return d.node == old }) {
+	if hosted && vanished(old) && !slices.ContainsFunc(gone, func(d deletion) bool { return d.node == old }) {
 		return nil
 	}
 	return fleet.ApplyStatus(ctx, r.client, m, "ondelete", v1alpha3.MachineStatus{CordonedNode: note})
