@@ -25,7 +25,6 @@ const (
 	reasonNoRecord       = "NoRecord"
 	reasonNotRebooted    = "NotRebooted"
 	reasonResetFailed    = "ResetFailed"
-	reasonRolledBack     = "RolledBack"
 	reasonSwitchFailed   = "SwitchFailed"
 	reasonUnknownStep    = "UnknownStep"
 )
@@ -34,13 +33,17 @@ func (r *runner) actions() map[operation.Step]action {
 	const cancellable = true
 	return map[operation.Step]action{
 		operation.Claim:          {"starting", r.claim, 0, "", cancellable},
+		operation.Stage:          {"building the new node", r.stageNode, operation.StageLimit, operation.ReasonStagingFailed, cancellable},
+		operation.CheckBudgets:   {"asking whether the pods may leave", r.checkBudgets, 10 * time.Second, operation.ReasonBlocked, cancellable},
 		operation.Cordon:         {"cordoning the Node", r.cordon, 2 * time.Minute, reasonDrainFailed, cancellable},
 		operation.Drain:          {"evicting pods", r.drain, 0, "", cancellable},
 		operation.RestartMachine: {"stopping pods and restarting the machine", r.restartMachine, 15 * time.Minute, reasonMachineFailed, false},
 		operation.RebootHost:     {"rebooting the host", r.rebootHost, 30 * time.Minute, reasonNotRebooted, false},
 		operation.AwaitNode:      {"waiting for the Node to be Ready", r.awaitNode, 10 * time.Minute, reasonNodeNotReady, cancellable},
+		operation.SwitchNode:     {"switching to the new node", r.switchNode, 2 * time.Minute, reasonSwitchFailed, false},
+		operation.ConfirmNode:    {"trying the new node", r.confirmNode, 0, "", false},
 		operation.Download:       {"downloading the new agent", r.download, 2 * time.Minute, reasonDownloadFailed, cancellable},
-		operation.TryAgent:       {"trying the new agent", r.tryAgent, 10 * time.Minute, reasonRolledBack, cancellable},
+		operation.TryAgent:       {"trying the new agent", r.tryAgent, 10 * time.Minute, operation.ReasonRolledBack, cancellable},
 		operation.SwitchAgent:    {"switching to the new agent", r.switchAgent, 2 * time.Minute, reasonSwitchFailed, false},
 		operation.StopMachine:    {"stopping pods and the machine", r.machine.stop, 15 * time.Minute, reasonResetFailed, false},
 		operation.UndoHost:       {"undoing Berth's changes to the host", r.undoHost, 2 * time.Minute, reasonResetFailed, false},

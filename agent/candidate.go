@@ -46,9 +46,9 @@ func (d *daemon) tryCandidate(ctx context.Context, u upgrade, save func(upgrade)
 	}
 	switch {
 	case u.Verdict != nil:
-		return &rejection{reasonRolledBack, u.Verdict.Fault}
+		return &rejection{operation.ReasonRolledBack, u.Verdict.Fault}
 	case u.Trials >= maxTrials:
-		return &rejection{reasonRolledBack, fmt.Sprintf("had its trial cut short %d times", u.Trials)}
+		return &rejection{operation.ReasonRolledBack, fmt.Sprintf("had its trial cut short %d times", u.Trials)}
 	}
 	u.Trials++
 	if err := save(u); err != nil {
@@ -79,7 +79,7 @@ func (d *daemon) tryCandidate(ctx context.Context, u upgrade, save func(upgrade)
 func (d *daemon) switchToCandidate(u upgrade, save func(upgrade) error) error {
 	if installed, _ := fetch.Sum(d.state.Binary()); installed != u.SHA256 {
 		if candidate, _ := fetch.Sum(d.state.Candidate()); candidate != u.SHA256 {
-			return &rejection{reasonRolledBack, "had its file changed after its trial"}
+			return &rejection{operation.ReasonRolledBack, "had its file changed after its trial"}
 		}
 		if err := durable.Rename(d.state.Candidate(), d.state.Binary()); err != nil {
 			return err

@@ -20,6 +20,8 @@ type commit struct {
 	Spec              node.Spec   `json:"spec"`
 	Image             image.Image `json:"image"`
 	KubernetesVersion string      `json:"kubernetesVersion"`
+	// Configuration is the version that Spec was resolved with.
+	Configuration configuration `json:"configuration,omitzero"`
 	// Programs were downloaded, and are the top layers of Image in the same order.
 	Programs []program `json:"programs,omitempty"`
 	// Bootstrapped is set once this slot's kubelet has registered its Node.
@@ -28,6 +30,18 @@ type commit struct {
 	Served bool `json:"served,omitempty"`
 	// NodeIP is the address that the node has served on. It is taken again whenever the host has it.
 	NodeIP netip.Addr `json:"nodeIP,omitzero"`
+	Update *update    `json:"update,omitempty"`
+}
+
+// diff lists what it takes to bring the machine to a spec.
+func (c *commit) diff(next node.Spec) node.Changes { return c.Spec.Diff(next, c.KubernetesVersion) }
+
+// confirmed is the configuration that the cluster is told of: one on probation does not count yet.
+func (c *commit) confirmed() configuration {
+	if c.Update != nil && c.Update.Previous != nil {
+		return c.Update.Previous.Configuration
+	}
+	return c.Configuration
 }
 
 // program is one download, as it was when the slot was staged.

@@ -54,8 +54,16 @@ type daemon struct {
 	machine       machine
 	attempt       attempt
 	drift         drift
-	packaged      packaged
-	operations    *runner
+	// fetched is the last version that was read from the cluster.
+	fetched configuration
+	gate    gate
+	// updateErr is why an update cannot go on.
+	updateErr error
+	absence   absence
+	// collected says that unused layers have been looked for since the last NodeRepave.
+	collected  bool
+	packaged   packaged
+	operations *runner
 }
 
 // errExit ends the process without a fault, for systemd to start the agent that is now installed, if there is one.
@@ -111,6 +119,7 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	defer cancel()
 	background.Go(func() { d.link.Run(ctx) })
 	defer func() { d.machine.node.Stop() }()
+	defer d.operations.endPreparation()
 
 	var tidied time.Time
 	for asked := true; ; {
@@ -211,10 +220,10 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	d.board.update(func(h *status.Host) { h.Agent.Answered = h.Agent.Asked })
 
 	pause := wait.Jitter(idlePause, 0.1)
-	if busy {
+	if busy || !d.absence.since.IsZero() {
 		pause = operationPause
 	}
-	if d.machine.starting() {
+	if d.machine.starting() || (d.machine.updating() && d.updateErr == nil) {
 		pause = startingPause
 	} else if d.machine.problem != nil {
 		pause = min(pause, failingPause)
@@ -232,7 +241,7 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	keepReserve(d.state)
 	if d.attempt.due(asked, d.revision(), freeSpace(d.state)) {
 		switch {
-		case d.machine.bootstrapped() && (d.machine.committed.Served || !d.drift.needsSlot):
+		case d.machine.bootstrapped() && (d.machine.committed.Served || !d.drift.valid):
 			d.try(ctx, d.upkeepSteps(asked))
 		case d.trial == nil: // An agent on trial must answer promptly, and a join may take long.
 			d.join(ctx)
@@ -242,5 +251,8 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	if d.machine.observe(ctx); d.machine.bootstrapped() != was {
 		d.attempt = attempt{} // The Node has registered between two attempts, so the last failure is past.
 	}
+	d.pursueUpdate(ctx)
+	d.replaceLostNode(ctx)
 	d.checkDrift(ctx)
+	d.collectWhenDue(ctx)
 }

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -66,9 +65,8 @@ func (m *machine) firstSilent(ctx context.Context) string {
 		return err == nil && conn.Close() == nil
 	}
 	if dns := m.committed.Spec.LocalDNS; dns != nil {
-		// A server of the host's that listens on all addresses would answer too. systemd keeps this link while a unit runs.
-		_, err := os.Lstat(m.running.Path("/run/systemd/units/invocation:" + node.CoreDNSUnit))
-		if err != nil || !listens("tcp", netip.AddrPortFrom(dns.ClusterListener, 53).String()) {
+		// A server of the host's that listens on all addresses would answer too.
+		if m.running.Started(node.CoreDNSUnit).IsZero() || !listens("tcp", netip.AddrPortFrom(dns.ClusterListener, 53).String()) {
 			return node.CoreDNSUnit
 		}
 	}
@@ -115,6 +113,7 @@ func (m *machine) diagnose(ctx context.Context) *status.Problem {
 	}
 	for _, u := range units {
 		if u.Stopped && time.Since(m.silentSince) > time.Minute {
+			m.failing = u.Name
 			return newProblem(unitReasons[u.Name], needsPerson, "%[1]s is stopped; start it with `berth shell systemctl start %[1]s`", u.Name)
 		}
 	}
@@ -122,6 +121,7 @@ func (m *machine) diagnose(ctx context.Context) *status.Problem {
 }
 
 func (m *machine) unitProblem(ctx context.Context, unit, what string) *status.Problem {
+	m.failing = unit
 	reason, ok := unitReasons[unit]
 	if !ok {
 		reason = reasonMachineFailed

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
@@ -21,6 +22,7 @@ const registerTimeout = 3 * time.Minute
 // present settings, so that correcting them is all it takes.
 type join struct {
 	*daemon
+	configuration configuration
 	spec          node.Spec
 	serverVersion string
 	image         image.Image
@@ -73,13 +75,14 @@ func (j *join) enrol(ctx context.Context) error {
 }
 
 func (j *join) readSettings(ctx context.Context) error {
-	m, err := j.link.GetMachine(ctx)
+	m, err := j.awaitAssignment(ctx)
 	if err != nil {
 		return err
 	}
-	if j.spec, err = j.resolve(ctx, m.Spec); err != nil {
+	if j.configuration, j.spec, err = j.wanted(ctx, m); err != nil {
 		return err
 	}
+	j.board.detail(j.configuration.Ref.VersionName)
 	j.serverVersion, err = j.link.ServerVersion(ctx)
 	return err
 }
@@ -88,7 +91,8 @@ func (j *join) pull(ctx context.Context) (err error) {
 	j.certificate = sync.OnceValue(func() error { return j.ensureCertificate(ctx, j.spec.Name) })
 	go j.certificate() //nolint:errcheck // A later step takes the result.
 
-	j.image, err = j.pullImage(ctx, j.spec)
+	j.image, err = pullImage(ctx, j.state, j.spec, j.board.detail)
+	j.spec.ImageDigest = j.image.Digest
 	return err
 }
 
@@ -96,7 +100,7 @@ func (j *join) pull(ctx context.Context) (err error) {
 // made with, whatever the API server's or this agent's defaults have become.
 func (j *join) staged() bool {
 	now := j.machine.committed
-	return now != nil && now.Image.Digest == j.image.Digest && len(now.Spec.RepaveFields(j.spec)) == 0
+	return now != nil && now.diff(j.spec).Disruption() != v1alpha3.DisruptionRepave && !now.Spec.NeedsKubelet(j.spec, now.KubernetesVersion)
 }
 
 func (j *join) download(ctx context.Context) (err error) {
@@ -106,11 +110,12 @@ func (j *join) download(ctx context.Context) (err error) {
 	return err
 }
 
-func (j *join) fillSlot(ctx context.Context) (err error) {
+func (j *join) fillSlot(ctx context.Context) error {
 	if j.staged() {
 		return nil
 	}
-	if j.next, err = stage(ctx, j.state, idleSlot(j.machine.committed), j.spec, j.contents); err != nil {
+	j.next = &commit{Slot: idleSlot(j.machine.committed), Spec: j.spec, Configuration: j.configuration}
+	if err := stage(ctx, j.state, j.next, j.contents); err != nil {
 		return err
 	}
 	j.board.detail("kubelet " + j.next.KubernetesVersion)
@@ -122,7 +127,7 @@ func (j *join) commit(ctx context.Context) error {
 		return err
 	}
 	if j.next == nil {
-		return j.machine.setLive(j.spec)
+		return j.machine.save(j.machine.committed.inPlace(j.configuration, j.spec))
 	}
 	// Stopping first keeps the running slot the committed one, wherever this is interrupted.
 	if err := j.machine.stop(ctx); err != nil {

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -38,14 +39,16 @@ type entry struct {
 	// MachineBoot is the boot of the machine that ran at the start, if one did.
 	MachineBoot string  `json:"machineBoot,omitempty"`
 	Upgrade     upgrade `json:"upgrade,omitzero"`
+	Repave      repave  `json:"repave,omitzero"`
 	// Outcome is set once the work is over, and only tidying up and reporting are left.
 	Outcome *outcome `json:"outcome,omitempty"`
 }
 
 type finished struct {
-	UID    types.UID          `json:"uid"`
-	Name   string             `json:"name"`
-	Result operation.Progress `json:"result"`
+	UID    types.UID              `json:"uid"`
+	Name   string                 `json:"name"`
+	Kind   v1alpha3.OperationKind `json:"kind,omitempty"`
+	Result operation.Progress     `json:"result"`
 }
 
 func journalFile(state hostpath.State) durable.State[journal] {
@@ -66,12 +69,38 @@ func loadJournal(state hostpath.State) (journal, error) {
 	return *j, nil
 }
 
-// keepReserve sets room aside for the journal, so that a host whose disk is full can still be rebooted or reset.
+// keepReserve sets room aside for the journal and the commit, so that a host whose disk is full can still be rebooted,
+// reset or rolled back.
 func keepReserve(state hostpath.State) {
 	const size = 1 << 20
 	if _, err := os.Stat(state.Reserve()); err != nil && freeSpace(state) > fullBelow {
 		_ = durable.WriteFile(state.Reserve(), make([]byte, size), 0o600) // The next pass tries again.
 	}
+}
+
+// withReserve gives that room to a write that finds none.
+func withReserve(state hostpath.State, write func() error) error {
+	err := write()
+	if errors.Is(err, syscall.ENOSPC) && os.Remove(state.Reserve()) == nil {
+		err = write()
+	}
+	return err
+}
+
+// lastRepave tells how the latest NodeRepave goes or went, if there was one.
+func (j journal) lastRepave() (operation.Progress, bool) {
+	if e := j.Current; e != nil && e.Kind == v1alpha3.OperationNodeRepave && e.Progress.Step != operation.Claim {
+		if e.Outcome != nil {
+			return e.result(), true
+		}
+		return operation.Progress{Phase: v1alpha3.OperationPhaseInProgress, Message: "see MachineOperation " + e.Name}, true
+	}
+	for _, f := range slices.Backward(j.Finished) {
+		if f.Kind == v1alpha3.OperationNodeRepave {
+			return f.Result, true
+		}
+	}
+	return operation.Progress{}, false
 }
 
 // result knows a selector's child by its name too, which is unique to its parent and Machine. After a restore of the
@@ -87,5 +116,5 @@ func (j journal) result(op *v1alpha3.MachineOperation) (operation.Progress, bool
 // finish returns the journal with the current operation moved among the finished.
 func (j journal) finish(result operation.Progress) journal {
 	kept := j.Finished[max(len(j.Finished)+1-remembered, 0):]
-	return journal{Finished: append(slices.Clone(kept), finished{UID: j.Current.UID, Name: j.Current.Name, Result: result})}
+	return journal{Finished: append(slices.Clone(kept), finished{UID: j.Current.UID, Name: j.Current.Name, Kind: j.Current.Kind, Result: result})}
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
@@ -26,19 +27,48 @@ func JournalArgs(stateDir, unit string) ([]string, error) {
 	return []string{"--directory=" + dir}, nil
 }
 
-// lastWords quotes the line that best explains why a unit failed, as the end of a sentence.
-func lastWords(ctx context.Context, state hostpath.State, unit string) string {
+// readLog returns what it can of a unit's own output.
+func readLog(ctx context.Context, state hostpath.State, unit string, filters ...string) string {
 	args, err := JournalArgs(string(state), unit)
 	if err != nil {
 		return ""
 	}
-	args = append(args, "--quiet", "--output=cat", "--lines=200", "_SYSTEMD_UNIT="+unit)
+	args = slices.Concat(args, filters, []string{"--quiet", "--output=cat", "_SYSTEMD_UNIT=" + unit})
 	out, _ := exec.CommandContext(ctx, "journalctl", args...).Output()
+	return string(out)
+}
+
+// lastLines quotes the end of what a unit has said since a time, as lines that follow a sentence.
+func lastLines(ctx context.Context, state hostpath.State, unit string, since time.Time) string {
+	const most, width = 8, 240
+	if unit == "" {
+		return ""
+	}
+	var lines []string
+	for line := range strings.Lines(readLog(ctx, state, unit, "--lines=200", fmt.Sprintf("--since=@%d", since.Unix()))) {
+		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) == "" || stackLine.MatchString(line) {
+			continue
+		}
+		// A unit that is started again and again says the same each time.
+		line = fmt.Sprintf("%.*s", width, logHeader.ReplaceAllString(line, ""))
+		lines = append(slices.DeleteFunc(lines, func(earlier string) bool { return earlier == line }), line)
+	}
+	if len(lines) == 0 {
+		return ""
+	}
+	return strings.ToValidUTF8("\nThe last lines of "+unit+":\n  "+strings.Join(lines[max(len(lines)-most, 0):], "\n  "), "")
+}
+
+// lastWords quotes the line that best explains why a unit failed, as the end of a sentence.
+func lastWords(ctx context.Context, state hostpath.State, unit string) string {
+	if _, err := JournalArgs(string(state), unit); err != nil {
+		return ""
+	}
 	more := fmt.Sprintf("see `berth logs %s`", strings.TrimPrefix(strings.TrimSuffix(unit, ".service"), "berth-"))
 	if unit == node.SetupUnit {
 		more = "see `berth logs berth-setup`"
 	}
-	if line := tellingLine(string(out)); line != "" {
+	if line := tellingLine(readLog(ctx, state, unit, "--lines=200")); line != "" {
 		return ": " + line + " (" + more + ")"
 	}
 	return "; " + more

@@ -3,9 +3,11 @@ package agent
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,6 +42,8 @@ type machine struct {
 	// problem stands until the machine answers again. silentSince is when it was first seen not to.
 	problem     *status.Problem
 	silentSince time.Time
+	// failing is the unit that problem speaks of.
+	failing string
 	// movedAt is since when the node has served on another address than the committed one.
 	movedAt time.Time
 }
@@ -50,10 +54,30 @@ func (m *machine) bootstrapped() bool { return m.committed != nil && m.committed
 func (m *machine) starting() bool { return m.problem == nil && !m.silentSince.IsZero() }
 
 func (m *machine) save(c commit) error {
-	if err := commitFile(m.state).Save(&c); err != nil {
+	if err := withReserve(m.state, func() error { return commitFile(m.state).Save(&c) }); err != nil {
 		return err
 	}
 	m.committed = &c
+	return nil
+}
+
+// replace commits other settings for a node that has served, and sets the machine going on them. If they have another
+// slot, the machine must be stopped.
+func (m *machine) replace(ctx context.Context, next commit) error {
+	was := m.committed
+	next.Spec.Live, next.Bootstrapped, next.Served, next.NodeIP = was.Spec.Live, was.Bootstrapped, was.Served, was.NodeIP
+	// CoreDNS would reload by itself, but keeps quiet about a Corefile that it could not start with.
+	if next.Slot == was.Slot && !reflect.DeepEqual(next.Spec.LocalDNS, was.Spec.LocalDNS) {
+		if err := markStale(node.CoreDNSUnit); err != nil {
+			return err
+		}
+	}
+	if err := m.save(next); err != nil {
+		return err
+	}
+	m.problem, m.silentSince = nil, time.Time{}
+	m.keep(ctx)
+	m.changed()
 	return nil
 }
 
@@ -104,19 +128,33 @@ func (m *machine) keepRunning(ctx context.Context) error {
 		return err
 	}
 	for _, unit := range m.committed.Spec.Units() {
-		mark := filepath.Join(hostpath.MachineRuntime, unit+staleSuffix)
-		if _, err := os.Stat(mark); err != nil || stopping(ctx) {
+		if !isStale(unit) || stopping(ctx) {
 			continue
 		}
-		slog.Info("restarting a unit, because an address, CA or login that it reads at its start has changed", "unit", unit)
+		slog.Info("restarting a unit, because a file that it reads at its start has changed", "unit", unit)
 		if err := m.running.RestartUnit(ctx, unit); err != nil {
 			return err
 		}
-		if err := os.Remove(mark); err != nil {
+		if err := os.Remove(staleMark(unit)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// staleMark is a file that exists while a unit has yet to be restarted.
+func staleMark(unit string) string { return filepath.Join(hostpath.MachineRuntime, unit+staleSuffix) }
+
+func markStale(unit string) error {
+	if err := os.WriteFile(staleMark(unit), nil, 0o644); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil // The machine has not started in this boot.
+}
+
+func isStale(unit string) bool {
+	_, err := os.Stat(staleMark(unit))
+	return err == nil
 }
 
 // stopping reports whether someone is stopping the machine. Its services are then meant to be silent.
@@ -170,6 +208,11 @@ func (m *machine) freshNode() *corev1.Node {
 func (m *machine) ready() bool {
 	n := m.freshNode()
 	return n != nil && m.silentSince.IsZero() && readiness(n).Status == corev1.ConditionTrue
+}
+
+// well reports whether the machine answers, and its Node is Ready or has been deleted.
+func (m *machine) well() bool {
+	return m.ready() || (m.running.Alive() && m.silentSince.IsZero() && m.node.Latest() == nil)
 }
 
 func readiness(n *corev1.Node) corev1.NodeCondition {

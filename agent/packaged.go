@@ -79,7 +79,7 @@ func (p *packaged) conditions() []metav1.Condition {
 		return nil
 	}
 	return []metav1.Condition{{
-		Type: v1alpha3.MachineConditionPackageAccepted, Status: metav1.ConditionFalse, Reason: reasonRolledBack, Message: p.fault,
+		Type: v1alpha3.MachineConditionPackageAccepted, Status: metav1.ConditionFalse, Reason: operation.ReasonRolledBack, Message: p.fault,
 	}}
 }
 

@@ -25,6 +25,16 @@ type contents struct {
 	downloads []programs.Download
 }
 
+// verify runs each download.
+func (c contents) verify(ctx context.Context, tree nspawn.Tree) error {
+	for _, d := range c.downloads {
+		if err := d.Verify(ctx, tree); err != nil {
+			return newProblem(reasonDownloadUnusable, needsPerson, "%v", err)
+		}
+	}
+	return nil
+}
+
 // addPrograms gives a pulled image the programs that it lacks, or holds at another version than the spec's. It changes
 // only the store, and downloads nothing for an image or a kubelet that could not serve anyway.
 func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img image.Image, apiServer string, detail func(string)) (contents, error) {
@@ -32,7 +42,7 @@ func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img 
 	if err != nil {
 		return contents{}, err
 	}
-	found, err := survey(ctx, store, img)
+	found, err := survey(ctx, state, img)
 	if err != nil {
 		return contents{}, err
 	}
@@ -57,18 +67,14 @@ func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img 
 	return c, nil
 }
 
-func survey(ctx context.Context, store *image.Store, img image.Image) (found programs.Image, err error) {
-	layers, err := store.Dirs(img)
-	if err != nil {
-		return found, err
-	}
-	err = nspawn.ExamineImage(layers, inTime(ctx, img.Ref, func(ctx context.Context, tree nspawn.Tree) error {
+func survey(ctx context.Context, state hostpath.State, img image.Image) (found programs.Image, err error) {
+	err = lookAt(ctx, state, img, func(ctx context.Context, tree nspawn.Tree) error {
 		if err := checkSystem(ctx, tree); err != nil {
 			return unusable(img.Ref, err)
 		}
 		found = programs.Survey(ctx, tree)
 		return nil
-	}))
+	})
 	return found, err
 }
 

@@ -6,14 +6,15 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
 )
 
 // pullImage puts a spec's node image into the store.
-func (d *daemon) pullImage(ctx context.Context, spec node.Spec) (image.Image, error) {
+func pullImage(ctx context.Context, state hostpath.State, spec node.Spec, show func(string)) (image.Image, error) {
 	defer debug.SetGCPercent(debug.SetGCPercent(100))
-	store, err := image.Open(d.state.Store())
+	store, err := image.Open(state.Store())
 	if err != nil {
 		return image.Image{}, err
 	}
@@ -23,11 +24,11 @@ func (d *daemon) pullImage(ctx context.Context, spec node.Spec) (image.Image, er
 		if p.Pause > 0 {
 			detail += fmt.Sprintf("; the registry asks for a pause of %s", p.Pause.Round(time.Second))
 		}
-		d.board.detail(detail)
+		show(detail)
 	}
 	for _, login := range spec.Live.Logins {
 		opts.Credentials = append(opts.Credentials, image.Credential(login))
 	}
-	d.board.detail(spec.Image)
-	return store.Pull(ctx, spec.Image, opts)
+	show(spec.Image)
+	return store.Pull(ctx, spec.PullRef(), opts)
 }

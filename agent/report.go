@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/internal/version"
 )
@@ -25,7 +27,7 @@ type view struct {
 	node *corev1.Node
 	// Each problem may be nil.
 	disk, attempt, machine, config, renewal, apiServer *status.Problem
-	drift                                              *metav1.Condition
+	drift                                              *controllerlink.Drift
 }
 
 func (d *daemon) view() view {
@@ -37,11 +39,11 @@ func (d *daemon) view() view {
 		node:      d.machine.freshNode(),
 		disk:      diskProblem(d.state),
 		attempt:   d.attempt.problem,
-		machine:   cmp.Or(d.machine.problem, classify(d.machine.upkeepErr, reasonMachineFailed)),
+		machine:   cmp.Or(d.machine.problem, classify(errors.Join(d.machine.upkeepErr, d.updateErr), reasonMachineFailed)),
 		config:    d.configProblem,
 		renewal:   classify(renewal, reasonEnrolmentFailed),
 		apiServer: classify(apiServer, reasonAPIServerUnreachable),
-		drift:     d.drift.condition,
+		drift:     d.drift.report,
 	}
 	if ip := currentNodeIP(); ip.IsValid() && v.committed != nil {
 		v.nodeIP = ip.String()
@@ -55,7 +57,10 @@ func (d *daemon) report() {
 	// A host that is being taken apart would seem to be joining.
 	if !d.operations.leaving() {
 		o := v.observation()
-		o.ProvisioningFormat = d.cfg.ProvisioningFormat
+		o.ProvisioningFormat, o.Agent.HostOverrides = d.cfg.ProvisioningFormat, d.cfg.Node.Overrides()
+		if p, found := d.operations.journal.lastRepave(); found {
+			o.Conditions = append(o.Conditions, nodeUpdated(p))
+		}
 		o.Conditions = append(o.Conditions, d.packaged.conditions()...)
 		d.link.Report(o)
 	}
@@ -73,12 +78,26 @@ func (d *daemon) report() {
 	})
 }
 
+func nodeUpdated(p operation.Progress) metav1.Condition {
+	c := metav1.Condition{Type: v1alpha3.MachineConditionNodeUpdated, Status: metav1.ConditionFalse, Reason: v1alpha3.ReasonInProgress, Message: p.Message}
+	switch p.Phase {
+	case v1alpha3.OperationPhaseComplete:
+		c.Status, c.Reason = metav1.ConditionTrue, v1alpha3.ReasonSucceeded
+	case v1alpha3.OperationPhaseFailed:
+		c.Reason, c.Message = v1alpha3.ReasonFailed, p.Reason+": "+p.Message
+	}
+	return c
+}
+
 func (v view) bootstrapped() bool { return v.committed != nil && v.committed.Bootstrapped }
 
 func (v view) observation() controllerlink.Observation {
 	o := controllerlink.Observation{Agent: v1alpha3.AgentStatus{Version: version.Version, NodeIP: v.nodeIP}}
 	if c := v.committed; c != nil {
 		o.Agent.Image, o.Agent.ImageDigest, o.Agent.KubernetesVersion = c.Spec.Image, c.Image.Digest, c.KubernetesVersion
+		if ref := c.confirmed().Ref; ref.UID != "" {
+			o.Configuration = &ref
+		}
 	}
 	add := func(conditionType string, p *status.Problem, otherwise metav1.ConditionStatus, reason, message string) {
 		c := metav1.Condition{Type: conditionType, Status: otherwise, Reason: reason, Message: message}
@@ -102,9 +121,7 @@ func (v view) observation() controllerlink.Observation {
 		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionTrue, "Healthy", "the machine's services answer")
 	}
 	add(v1alpha3.MachineConditionCredentialRenewed, v.renewal, metav1.ConditionTrue, v1alpha3.ReasonSucceeded, "the host holds a fresh token")
-	if v.drift != nil {
-		o.Conditions = append(o.Conditions, *v.drift)
-	}
+	o.Drift = v.drift
 	return o
 }
 
@@ -162,6 +179,6 @@ func (v view) describeMachine() *status.Machine {
 	}
 	return &status.Machine{
 		NodeName: c.Spec.Name, NodeIP: v.nodeIP, Image: c.Spec.Image, ImageDigest: c.Image.Digest,
-		KubernetesVersion: c.KubernetesVersion, Slot: c.Slot,
+		KubernetesVersion: c.KubernetesVersion, Slot: c.Slot, Configuration: c.Configuration.Ref.VersionName,
 	}
 }

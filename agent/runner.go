@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -64,16 +62,15 @@ type runner struct {
 	activity  string
 	shownStep operation.Step
 	shownAt   time.Time
+	// preparing is set while the step Stage waits for a pull. failingSince is when that step first failed.
+	preparing    *preparation
+	failingSince time.Time
 	// written is the operation as the last write left it, until the watch has caught up.
 	written, writtenOver *v1alpha3.MachineOperation
 }
 
 func (r *runner) save(j journal) error {
-	err := journalFile(r.state).Save(&j)
-	if errors.Is(err, syscall.ENOSPC) && os.Remove(r.state.Reserve()) == nil {
-		err = journalFile(r.state).Save(&j)
-	}
-	if err != nil {
+	if err := withReserve(r.state, func() error { return journalFile(r.state).Save(&j) }); err != nil {
 		return err
 	}
 	r.journal = j
@@ -189,7 +186,12 @@ func (r *runner) moveOn(end *outcome) error {
 		log = log.With("outcome", end.Reason, "message", end.Message)
 	}
 	log.Info("step done")
-	r.stepSince, r.activity = time.Time{}, ""
+	r.endPreparation()
+	if r.journal.Current == nil && e.Kind == v1alpha3.OperationNodeRepave {
+		r.collected = false
+		r.changed()
+	}
+	r.stepSince, r.failingSince, r.activity = time.Time{}, time.Time{}, ""
 	return nil
 }
 

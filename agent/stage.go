@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -20,15 +21,22 @@ import (
 // examineTimeout bounds the programs that are run to judge an image.
 const examineTimeout = time.Minute
 
-// stage fills a slot, and rejects an image that could not be a node. It leaves the running machine alone.
-func stage(ctx context.Context, state hostpath.State, slotName string, spec node.Spec, c contents) (*commit, error) {
-	next := &commit{Slot: slotName, Spec: spec, Image: c.image}
+// stage fills the slot that next names, completes next, and rejects what could not be a node. It leaves the running
+// machine alone.
+func stage(ctx context.Context, state hostpath.State, next *commit, c contents) error {
+	next.Image, next.Spec.ImageDigest = c.image, c.image.Digest
+	spec := next.Spec
+	for _, mount := range spec.HostMounts {
+		if _, err := os.Stat(mount.Host); err != nil {
+			return newProblem(reasonHostPathMissing, needsPerson, "spec.template.agent.hostMounts: %v", err)
+		}
+	}
 	for _, d := range c.downloads {
 		next.Programs = append(next.Programs, program{Name: d.Name, Version: d.Version, SHA256: d.SHA256})
 	}
 	slot, err := next.slot(state)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	keepsCapability, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
 	var files []nspawn.File
@@ -36,22 +44,21 @@ func stage(ctx context.Context, state hostpath.State, slotName string, spec node
 		files = append(files, nspawn.File(f))
 	}
 	if err := slot.Fill(files); err != nil {
-		return nil, err
+		return err
 	}
 	if err := bootstrap.LoadModules(ctx, state); err != nil {
-		return nil, err
+		return err
 	}
-	return next, slot.Examine(inTime(ctx, spec.Image, func(ctx context.Context, tree nspawn.Tree) (err error) {
-		for _, d := range c.downloads {
-			if err := d.Verify(ctx, tree); err != nil {
-				return newProblem(reasonDownloadUnusable, needsPerson, "%v", err)
-			}
+	err = slot.Examine(inTime(ctx, spec.Image, func(ctx context.Context, tree nspawn.Tree) (err error) {
+		if err := c.verify(ctx, tree); err != nil {
+			return err
 		}
 		if next.KubernetesVersion, err = examine(ctx, tree, spec); err != nil {
 			return unusable(spec.Image, err)
 		}
 		return nil
 	}))
+	return errors.Join(err, slotImage(state, next.Slot).Save(&next.Image))
 }
 
 // inTime bounds a look at an image. A program that ran out of time says nothing about the image, so neither does look.
@@ -101,6 +108,10 @@ func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, err
 	if err := checkPlugins(ctx, tree, spec.LocalDNS); err != nil {
 		return "", err
 	}
+	return kubeletVersion(ctx, tree)
+}
+
+func kubeletVersion(ctx context.Context, tree nspawn.Tree) (string, error) {
 	version, err := programs.Kubernetes.Version(ctx, tree)
 	if err == nil && version == "" {
 		err = errors.New("`kubelet --version` prints no version")

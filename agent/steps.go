@@ -36,11 +36,13 @@ type attempt struct {
 	free uint64
 }
 
-// revision changes with each edit of the Machine or of the cluster's defaults.
+// revision changes with each edit of the Machine or of the cluster's defaults, and with the version that it is given.
 type revision struct {
 	uid        types.UID
 	generation int64
 	settings   string
+	version    types.UID
+	unassigned string
 }
 
 // revision is zero while the Machine is not known.
@@ -49,7 +51,7 @@ func (d *daemon) revision() revision {
 	if m == nil {
 		return revision{}
 	}
-	return revision{m.UID, m.Generation, d.link.SettingsRevision()}
+	return revision{m.UID, m.Generation, d.link.SettingsRevision(), desiredUID(m), unassigned(m)}
 }
 
 func (a *attempt) due(asked bool, now revision, free uint64) bool {

@@ -3,12 +3,7 @@ package agent
 import (
 	"context"
 	"log/slog"
-	"strings"
-	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/node"
@@ -64,49 +59,4 @@ func (d *daemon) ensureCertificate(ctx context.Context, nodeName string) error {
 		return err
 	}
 	return d.link.IssueKubeletCertificate(ctx, pki)
-}
-
-// resolve returns the spec that the node should have now.
-func (d *daemon) resolve(ctx context.Context, machine v1alpha3.MachineSpec) (node.Spec, error) {
-	cluster, err := d.link.ClusterConfig(ctx)
-	if err != nil {
-		return node.Spec{}, err
-	}
-	return resolve.Spec(resolve.Inputs{Grant: d.link.Credential().Grant, Cluster: cluster, Machine: machine, Host: d.cfg.Node})
-}
-
-// drift is how the committed spec differs from the one that the node would get now.
-type drift struct {
-	condition *metav1.Condition
-	needsSlot bool
-	// seen and credential are what it was worked out from.
-	seen       revision
-	credential *controllerlink.Credential
-	retryAt    time.Time
-}
-
-func (d *daemon) checkDrift(ctx context.Context) {
-	seen, m, credential := d.revision(), d.link.Machine(), d.link.Credential()
-	if m == nil || !d.machine.bootstrapped() || time.Now().Before(d.drift.retryAt) || (d.drift.seen == seen && d.drift.credential == credential) {
-		return
-	}
-	c := &metav1.Condition{Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionTrue, ObservedGeneration: m.Generation}
-	wanted, err := d.resolve(ctx, m.Spec)
-	if err == nil {
-		err = d.machine.setLive(wanted)
-	}
-	fields := d.machine.committed.Spec.RepaveFields(wanted)
-	switch {
-	case err != nil && classify(err, "").Reason != reasonInvalidSpec:
-		d.drift.retryAt = time.Now().Add(time.Minute)
-		return
-	case err != nil:
-		c.Reason, c.Message = reasonInvalidSpec, clip("the machine keeps its settings, because the new ones are not valid: "+err.Error())
-	case len(fields) > 0:
-		c.Reason = "SettingsChanged"
-		c.Message = "the machine keeps the settings that it joined with; these now differ: " + strings.Join(fields, ", ")
-	default:
-		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "UpToDate", "the machine runs the wanted settings"
-	}
-	d.drift = drift{condition: c, needsSlot: err == nil && len(fields) > 0, seen: seen, credential: credential}
 }

@@ -81,6 +81,15 @@ func (n *Node) Pods(ctx context.Context) ([]corev1.Pod, error) {
 
 // Evict asks for a pod to go. The API server refuses with status 429 if a disruption budget forbids it.
 func (n *Node) Evict(ctx context.Context, pod *corev1.Pod) error {
+	return evict(ctx, n.nodes.client.Post(), pod)
+}
+
+// TryEvict answers as Evict would, and does nothing.
+func (n *Node) TryEvict(ctx context.Context, pod *corev1.Pod) error {
+	return evict(ctx, n.nodes.client.Post().Param("dryRun", metav1.DryRunAll), pod)
+}
+
+func evict(ctx context.Context, request *rest.Request, pod *corev1.Pod) error {
 	eviction := struct {
 		metav1.TypeMeta
 		Metadata      metav1.ObjectMeta     `json:"metadata"`
@@ -90,7 +99,7 @@ func (n *Node) Evict(ctx context.Context, pod *corev1.Pod) error {
 		metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		metav1.NewPreconditionDeleteOptions(string(pod.UID)),
 	}
-	return sendToPod(ctx, n.nodes.client.Post().SubResource("eviction"), pod, eviction)
+	return sendToPod(ctx, request.SubResource("eviction"), pod, eviction)
 }
 
 // Delete ends a pod whatever its budget says. It still gets its grace period.

@@ -34,8 +34,8 @@ type Options struct {
 	// TPM is a device or socket. If it is empty, the host's key is a file in StateDir.
 	TPM      string
 	StateDir string
-	// Changed is called, from any goroutine, when the credential, the Machine's spec, an operation, the cluster's
-	// defaults or the link's health changes.
+	// Changed is called, from any goroutine, when the credential, the Machine's spec or desired version, an operation,
+	// the cluster's defaults or the link's health changes.
 	Changed func()
 }
 

@@ -4,8 +4,10 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
+	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -18,6 +20,11 @@ const rewordAfter = 30 * time.Second
 // GetMachine reads the Machine from the API server.
 func (l *Link) GetMachine(ctx context.Context) (*v1alpha3.Machine, error) {
 	return l.api.machines.get(ctx, l.opts.Name)
+}
+
+// GetVersion reads a version of a MachineConfiguration from the API server.
+func (l *Link) GetVersion(ctx context.Context, name string) (*v1alpha3.MachineConfigurationVersion, error) {
+	return l.api.versions.get(ctx, name)
 }
 
 // Machine returns the Machine as last watched, or nil. It must not be changed.
@@ -50,19 +57,35 @@ func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop f
 		if m == nil && old != nil && string(old.UID) == credential.Grant.MachineUID {
 			l.reject(credential.Grant.Token)
 		}
-		if m == nil || old == nil || m.Generation != old.Generation {
+		if m == nil || old == nil || m.Generation != old.Generation || !sameAssignment(m.Status, old.Status) {
 			l.opts.Changed()
 		}
 		l.unreported.send()
 	})
 }
 
+func sameAssignment(a, b v1alpha3.MachineStatus) bool {
+	const pending = v1alpha3.MachineConditionConfigurationPending
+	return reflect.DeepEqual(a.DesiredConfiguration, b.DesiredConfiguration) &&
+		reflect.DeepEqual(meta.FindStatusCondition(a.Conditions, pending), meta.FindStatusCondition(b.Conditions, pending))
+}
+
 // Observation is the agent's part of the Machine's status.
 type Observation struct {
 	Agent              v1alpha3.AgentStatus
 	ProvisioningFormat v1alpha3.ProvisioningFormat
+	Configuration      *v1alpha3.MachineConfigurationRefStatus
 	// Conditions need no times.
 	Conditions []metav1.Condition
+	// Drift is nil while it is not known, as just after a start. The status then keeps what it says of that.
+	Drift *Drift
+}
+
+// Drift is how the host differs from what it should run.
+type Drift struct {
+	// Condition is RepavePending.
+	Condition metav1.Condition
+	Pending   *v1alpha3.PendingUpdate
 }
 
 // Report makes the Machine's status say this, as soon as it can and only if it says something else. A later report
@@ -153,12 +176,19 @@ const (
 
 // against returns the status to apply, and how it differs from the present one.
 func (o *Observation) against(present v1alpha3.MachineStatus, now metav1.Time) (v1alpha3.MachineStatus, change) {
-	status, result := v1alpha3.MachineStatus{Agent: &o.Agent, ObservedProvisioningFormat: o.ProvisioningFormat}, unchanged
-	if !reflect.DeepEqual(present.Agent, status.Agent) ||
+	agent, conditions := o.Agent, o.Conditions
+	if o.Drift != nil {
+		agent.Pending, conditions = o.Drift.Pending, append(slices.Clone(conditions), o.Drift.Condition)
+	} else if c := meta.FindStatusCondition(present.Conditions, v1alpha3.MachineConditionRepavePending); c != nil && present.Agent != nil {
+		agent.Pending, conditions = present.Agent.Pending, append(slices.Clone(conditions), *c)
+	}
+	status := v1alpha3.MachineStatus{Agent: &agent, Configuration: o.Configuration, ObservedProvisioningFormat: o.ProvisioningFormat}
+	result := unchanged
+	if !equality.Semantic.DeepEqual(present.Agent, status.Agent) || !reflect.DeepEqual(present.Configuration, status.Configuration) ||
 		(o.ProvisioningFormat != "" && present.ObservedProvisioningFormat != o.ProvisioningFormat) {
 		result = changed
 	}
-	for _, c := range o.Conditions {
+	for _, c := range conditions {
 		c.LastTransitionTime = now
 		old := meta.FindStatusCondition(present.Conditions, c.Type)
 		if old != nil && old.Status == c.Status {

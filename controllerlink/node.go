@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"net/http"
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -30,6 +32,7 @@ type Node struct {
 	name   string
 	nodes  resource[corev1.Node]
 	latest atomic.Pointer[corev1.Node]
+	known  atomic.Bool
 	stop   func()
 }
 
@@ -43,6 +46,7 @@ func (k Kubelet) WatchNode(ctx context.Context, proxy egress.Proxy, changed func
 	n := &Node{name: k.NodeName, nodes: resource[corev1.Node]{client: core, name: "nodes"}}
 	stop := n.nodes.follow(ctx, named(k.NodeName), func(found []*corev1.Node) {
 		n.latest.Store(only(found))
+		n.known.Store(true)
 		changed()
 	})
 	n.stop = func() {
@@ -58,6 +62,29 @@ func (n *Node) Latest() *corev1.Node {
 		return nil
 	}
 	return n.latest.Load()
+}
+
+// Known reports whether Latest is the API server's answer, and not just the lack of one.
+func (n *Node) Known() bool { return n != nil && n.known.Load() }
+
+// Read asks the API server for the Node, which is nil if there is none, and for when its kubelet last renewed its
+// lease, by the host's clock.
+func (n *Node) Read(ctx context.Context) (node *corev1.Node, renewed time.Time, err error) {
+	if node, err = n.nodes.get(ctx, n.name); err != nil {
+		return nil, renewed, ignoreNotFound(err)
+	}
+	raw, err := n.nodes.client.Get().AbsPath("/apis/coordination.k8s.io/v1/namespaces", corev1.NamespaceNodeLease, "leases", n.name).
+		Timeout(requestTimeout).DoRaw(ctx)
+	if err != nil {
+		return node, renewed, ignoreNotFound(plain(err))
+	}
+	var lease struct {
+		Spec struct {
+			RenewTime time.Time `json:"renewTime"`
+		} `json:"spec"`
+	}
+	err = json.Unmarshal(raw, &lease)
+	return node, lease.Spec.RenewTime, err
 }
 
 // Stop ends the watch.

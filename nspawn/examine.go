@@ -63,6 +63,19 @@ func (t Tree) Find(program string) (string, bool) {
 	return "", false
 }
 
+// Open opens a program for reading.
+func (t Tree) Open(program string) (*os.File, error) {
+	path, ok := t.Find(program)
+	if !ok {
+		return nil, fmt.Errorf("it has no %s", program)
+	}
+	onHost, err := securejoin.SecureJoin(t.root, path)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(onHost)
+}
+
 // Output runs one of the tree's programs with the tree as its root and no network. It returns what that printed,
 // with standard error last.
 func (t Tree) Output(ctx context.Context, program string, args ...string) (string, error) {

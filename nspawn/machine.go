@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/berth-project/berth/internal/systemd"
 )
@@ -98,6 +99,15 @@ func (m *Machine) RestartUnit(ctx context.Context, unit string) error {
 	return err
 }
 
+// Started returns when a unit last started, or zero if it is not running. It costs no process.
+func (m *Machine) Started(unit string) time.Time {
+	info, err := os.Lstat(m.Path("/run/systemd/units/invocation:" + unit))
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
 // Unit is the state of one of the machine's services.
 type Unit struct {
 	Name string
@@ -105,6 +115,8 @@ type Unit struct {
 	Crashed bool
 	// Stopped says that it neither runs nor is about to.
 	Stopped bool
+	// Changing says that a start, stop or restart is queued or under way.
+	Changing bool
 }
 
 // Units reads the state of services, in the order given.
@@ -122,9 +134,10 @@ func (m *Machine) Units(ctx context.Context, names ...string) ([]Unit, error) {
 		}
 		state := property("SubState")
 		units = append(units, Unit{
-			Name:    property("Id"),
-			Crashed: state == "failed" || (strings.HasPrefix(state, "auto-restart") && property("NRestarts") != "0"),
-			Stopped: state == "dead" && property("Job") == "",
+			Name:     property("Id"),
+			Crashed:  state == "failed" || (strings.HasPrefix(state, "auto-restart") && property("NRestarts") != "0"),
+			Stopped:  state == "dead" && property("Job") == "",
+			Changing: property("Job") != "",
 		})
 	}
 	return units, nil

@@ -92,6 +92,8 @@ type Machine struct {
 	ImageDigest       string `json:"imageDigest"`
 	KubernetesVersion string `json:"kubernetesVersion"`
 	Slot              string `json:"slot"`
+	// Configuration names the MachineConfigurationVersion, if there is one.
+	Configuration string `json:"configuration,omitempty"`
 }
 
 // File holds the daemon's latest report.

@@ -50,6 +50,9 @@ type State struct {
 	MainPID int
 	// Looping says that it has ended more than once, and that systemd is about to start it yet again.
 	Looping bool
+	// Restarting says that it has ended by itself and is about to be started again. Restarts counts the earlier times.
+	Restarting bool
+	Restarts   int
 }
 
 // Stopped reports whether the unit neither runs nor is about to.
@@ -66,7 +69,8 @@ func (u Unit) State(ctx context.Context) (state State, err error) {
 		restarts, _ := all["NRestarts"].(uint32)
 		state.Active, _ = all["ActiveState"].(string)
 		sub, _ := all["SubState"].(string)
-		state.MainPID, state.Looping = int(pid), restarts > 0 && strings.HasPrefix(sub, "auto-restart")
+		state.MainPID, state.Restarts, state.Restarting = int(pid), int(restarts), strings.HasPrefix(sub, "auto-restart")
+		state.Looping = state.Restarting && restarts > 0
 		return nil
 	})
 	return state, err

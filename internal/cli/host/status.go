@@ -78,6 +78,9 @@ func printStatus(out io.Writer, h status.Host) {
 	if m := h.Machine; m != nil {
 		row("Node", "%s, %s, kubelet %s", m.NodeName, m.NodeIP, m.KubernetesVersion)
 		row("Image", "%s (%.19s…, slot %s)", m.Image, m.ImageDigest, m.Slot)
+		if m.Configuration != "" {
+			row("Version", "%s", m.Configuration)
+		}
 	}
 	if i := h.Identity; i != nil {
 		row("Identity", "%s %s", i.KeyType, i.KeyHash)

@@ -1,0 +1,250 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-project/berth/internal/cri"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/operation"
+)
+
+const (
+	// maxRestarts is how often a service may be started anew on probation.
+	maxRestarts = 2
+	// A runtime has failed for good once it has refused this many sandboxes in a row, over at least this long.
+	maxSandboxFailures = 3
+	sandboxPatience    = 10 * time.Second
+	sandboxTimeout     = time.Minute
+	// probePause is the least time between two looks at the cluster, or two sandboxes.
+	probePause = time.Second
+)
+
+// fault is why a node does not count as healthy yet.
+type fault struct {
+	text string
+	// unit is the one whose log may say more.
+	unit string
+	// local says that it would be so with any network. cutOff says that the cluster could not be asked.
+	local, cutOff bool
+	// final says that there is no use in waiting.
+	final bool
+}
+
+// gate judges whether a node is healthy on its committed settings. It lives in memory, so a new agent judges anew.
+type gate struct {
+	since, deadline time.Time
+	// extended says that the deadline has been moved for a relapse, which it is only once.
+	extended  bool
+	wellSince time.Time
+	// waiting is for people.
+	waiting string
+
+	// machineRestarts is systemd's count when the gate began, once counted is set.
+	machineRestarts int
+	counted         bool
+	// started holds when each service began, from the moment that all first answered.
+	started  map[string]time.Time
+	restarts map[string]int
+
+	sandboxAt, sandboxFailingSince time.Time
+	sandboxErr                     error
+	sandboxFailures                int
+
+	clusterAt    time.Time
+	clusterFault *fault
+}
+
+// judge returns nil once the node has been healthy for the settling time.
+func (g *gate) judge(ctx context.Context, m *machine, settle time.Duration) *fault {
+	limit := m.committed.Update.HealthTimeout
+	if g.since.IsZero() {
+		g.since, g.deadline = time.Now(), time.Now().Add(limit)
+	}
+	last := !g.wellSince.IsZero() && time.Since(g.wellSince) >= settle
+	f := g.check(ctx, m, last)
+	switch {
+	case f == nil && (last || settle == 0):
+		return nil
+	case f == nil:
+		if g.wellSince.IsZero() {
+			g.wellSince = time.Now()
+		}
+		g.waiting = fmt.Sprintf("the node is healthy, and must stay so for %s", settle)
+		return &fault{text: g.waiting}
+	case f.cutOff:
+		g.deadline = time.Now().Add(limit)
+	case !g.wellSince.IsZero() && !g.extended:
+		g.deadline, g.extended = time.Now().Add(limit), true
+	}
+	g.wellSince, g.waiting = time.Time{}, f.text
+	verdict := *f
+	if waited := operation.OutageLimit + settle; f.cutOff && time.Since(g.since) > waited {
+		verdict.final, verdict.text = true, fmt.Sprintf("after %s, %s", waited, f.text)
+	} else if !f.final && time.Now().After(g.deadline) {
+		verdict.final, verdict.text = true, fmt.Sprintf("after %s, %s", limit, f.text)
+	}
+	return &verdict
+}
+
+// check looks first at what needs no network, so that a lost link hides no fault of the node's own. With again, it takes
+// no earlier answer for granted.
+func (g *gate) check(ctx context.Context, m *machine, again bool) *fault {
+	if f := g.checkMachine(ctx, m); f != nil {
+		return f
+	}
+	if f := g.checkServices(ctx, m); f != nil {
+		return f
+	}
+	sandbox := g.checkSandbox(ctx, m, again)
+	if sandbox != nil && sandbox.local {
+		return sandbox
+	}
+	if again || time.Since(g.clusterAt) >= probePause {
+		g.clusterFault = checkCluster(ctx, m, g.started[node.KubeletUnit])
+		g.clusterAt = time.Now()
+	}
+	if g.clusterFault != nil {
+		return g.clusterFault
+	}
+	return sandbox
+}
+
+// checkMachine goes by systemd's own restarts, which a stop by hand or the host's shutdown does not cause.
+func (g *gate) checkMachine(ctx context.Context, m *machine) *fault {
+	state, err := machineUnit.State(ctx)
+	if err != nil {
+		return &fault{text: err.Error(), local: true}
+	}
+	if !g.counted || state.Restarts < g.machineRestarts {
+		g.machineRestarts, g.counted = state.Restarts, true
+	}
+	if state.Restarting || state.Restarts > g.machineRestarts {
+		text := fmt.Sprintf("the machine ended by itself after %s", time.Since(g.since).Round(time.Second))
+		return &fault{text: text, unit: hostpath.MachineUnit, local: true, final: true}
+	}
+	if m.problem != nil {
+		return &fault{text: m.problem.Message, unit: m.failing, local: true, final: true}
+	}
+	if m.upkeepErr != nil {
+		return &fault{text: m.upkeepErr.Error(), unit: hostpath.MachineUnit, local: true}
+	}
+	if !m.find(ctx) {
+		return &fault{text: "the machine is not running", unit: hostpath.MachineUnit, local: true}
+	}
+	return nil
+}
+
+func (g *gate) checkServices(ctx context.Context, m *machine) *fault {
+	if unit := m.firstSilent(ctx); unit != "" {
+		return &fault{text: unit + " does not answer", unit: unit, local: true}
+	}
+	names := m.committed.Spec.Units()
+	if g.started == nil {
+		// What answers may still be the process that is about to be replaced.
+		units, err := m.running.Units(ctx, names...)
+		if err != nil {
+			return &fault{text: err.Error(), local: true}
+		}
+		for _, u := range units {
+			if u.Changing || isStale(u.Name) {
+				return &fault{text: u.Name + " is being restarted", unit: u.Name, local: true}
+			}
+		}
+		g.started, g.restarts = map[string]time.Time{}, map[string]int{}
+	}
+	var f *fault
+	for _, unit := range slices.Backward(names) {
+		was, known := g.started[unit]
+		if g.started[unit] = m.running.Started(unit); known && !was.Equal(g.started[unit]) {
+			g.restarts[unit]++
+			f = &fault{text: unit + " keeps ending and being started again", unit: unit, local: true, final: g.restarts[unit] > maxRestarts}
+			g.sandboxAt = time.Time{}
+		}
+	}
+	return f
+}
+
+func (g *gate) checkSandbox(ctx context.Context, m *machine, again bool) *fault {
+	if again || g.sandboxAt.IsZero() || (g.sandboxErr != nil && time.Since(g.sandboxAt) >= 2*probePause) {
+		ctx, cancel := context.WithTimeout(ctx, sandboxTimeout)
+		defer cancel()
+		g.sandboxErr = cri.New(m.running.Path(node.ContainerdSocket)).TrySandbox(ctx)
+		g.sandboxAt = time.Now()
+		if g.sandboxErr == nil || errors.Is(g.sandboxErr, cri.ErrSandboxImage) {
+			g.sandboxFailures = 0
+		} else if g.sandboxFailures++; g.sandboxFailures == 1 {
+			g.sandboxFailingSince = time.Now()
+		}
+	}
+	if g.sandboxErr == nil {
+		return nil
+	}
+	return &fault{
+		text: "no pod sandbox starts: " + g.sandboxErr.Error(), unit: node.ContainerdUnit, local: g.sandboxFailures > 0,
+		final: g.sandboxFailures >= maxSandboxFailures && g.sandboxAt.Sub(g.sandboxFailingSince) >= sandboxPatience,
+	}
+}
+
+// checkCluster asks the API server, since a watch goes on saying Ready after its link is lost.
+func checkCluster(ctx context.Context, m *machine, kubeletStarted time.Time) *fault {
+	if m.node == nil {
+		return &fault{text: "the cluster cannot be asked about the Node", cutOff: true}
+	}
+	askCtx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
+	defer cancel()
+	n, renewed, err := m.node.Read(askCtx)
+	switch {
+	case err != nil:
+		return &fault{text: "the API server cannot be asked about the Node: " + err.Error(), cutOff: true}
+	// A kubelet that is restarted within one boot need not write its Node, but it does renew its lease.
+	case n == nil || n.Status.NodeInfo.BootID != m.running.BootID || renewed.Before(kubeletStarted):
+		return &fault{text: "the kubelet has not reported to the cluster", unit: node.KubeletUnit}
+	case readiness(n).Status != corev1.ConditionTrue:
+		return &fault{text: "the Node is not Ready: " + readiness(n).Message, unit: node.KubeletUnit}
+	}
+	if u := m.committed.Update; u.Phase != onProbation || !u.HadDNS {
+		return nil
+	}
+	if err := askDNS(ctx, m.committed.Spec); err != nil {
+		f := &fault{text: "DNS does not answer: " + err.Error()}
+		if m.committed.Spec.LocalDNS != nil {
+			f.unit = node.CoreDNSUnit
+		}
+		return f
+	}
+	return nil
+}
+
+// askDNS looks up the API server's Service where a pod would. Any one of the servers will do.
+func askDNS(ctx context.Context, spec node.Spec) error {
+	servers, name := spec.ClusterDNS, "kubernetes.default.svc."+spec.ClusterDomain+"."
+	if spec.LocalDNS != nil {
+		servers = []netip.Addr{spec.LocalDNS.ClusterListener}
+	}
+	err := errors.New("the cluster has none")
+	// Each is asked twice, so that one lost packet decides nothing.
+	for _, server := range slices.Concat(servers, servers) {
+		resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return (&net.Dialer{}).DialContext(ctx, network, netip.AddrPortFrom(server, 53).String())
+		}}
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		_, err = resolver.LookupNetIP(ctx, "ip", name)
+		cancel()
+		failure, ok := errors.AsType[*net.DNSError](err)
+		if !ok {
+			return err
+		}
+		// The error would name the host's own server.
+		err = fmt.Errorf("%s, asked for %s: %s", server, name, failure.Err)
+	}
+	return err
+}

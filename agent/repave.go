@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/checkpoint"
+)
+
+// liveSettle caps the settling time of a change that restarts nothing.
+const liveSettle = 5 * time.Second
+
+// repave is what a NodeRepave has found out, step by step.
+type repave struct {
+	// Next is set once all that it needs is on disk.
+	Next       *commit             `json:"next,omitempty"`
+	Disruption v1alpha3.Disruption `json:"disruption,omitempty"`
+	// WasWell and HadDNS are how the node was before. What was already wrong is not held against the new settings.
+	WasWell bool `json:"wasWell,omitempty"`
+	HadDNS  bool `json:"hadDNS,omitempty"`
+	// Begun says that the node may have been disturbed, so that those two are not to be looked at again.
+	Begun bool `json:"begun,omitempty"`
+}
+
+// checkBudgets asks for each eviction as a dry run, so that a node that cannot be emptied is not emptied by half.
+func (r *runner) checkBudgets(ctx context.Context) error {
+	if err := r.checkWindow(); err != nil || !r.hasNode() {
+		return err
+	}
+	pods, err := r.machine.node.Pods(ctx)
+	if err != nil {
+		return err
+	}
+	now := r.link.Now()
+	for _, pod := range podsToDrain(pods, r.machine.ready(), now, now) {
+		if err := r.machine.node.TryEvict(ctx, &pod); err != nil && !apierrors.IsConflict(err) {
+			return fmt.Errorf("pod %s/%s cannot be evicted: %s", pod.Namespace, pod.Name, evictionRefusal(err))
+		}
+	}
+	return nil
+}
+
+// switchNode commits what was staged, together with the way back. The machine is stopped first, so that the slot that
+// runs is always the committed one.
+func (r *runner) switchNode(ctx context.Context) error {
+	m := &r.machine
+	if u := m.committed.Update; u != nil && u.Operation == r.journal.Current.UID {
+		return nil
+	}
+	if err := r.beginSwitch(ctx); err != nil {
+		return err
+	}
+	e := r.journal.Current
+	next, previous := *e.Repave.Next, *m.committed
+	previous.Update = nil
+	next.Update = &update{
+		Operation: e.UID, Phase: onProbation, Name: next.Configuration.String(), Disruption: e.Repave.Disruption, Previous: &previous,
+		Settle: e.Parameters.Settle, HealthTimeout: e.Parameters.HealthTimeout, WasWell: e.Repave.WasWell, HadDNS: e.Repave.HadDNS,
+	}
+	var err error
+	switch e.Repave.Disruption {
+	case v1alpha3.DisruptionRepave:
+		if err = m.stop(ctx); err == nil {
+			err = checkpoint.Save(r.state.Root(), r.state.Checkpoint())
+		}
+		if err == nil {
+			err = checkpoint.ClearKubelet(r.state.Root())
+		}
+	case v1alpha3.DisruptionRestart:
+		err = checkpoint.SaveKubelet(r.state.Root(), r.state.Checkpoint())
+	default:
+		next.Update.Settle = min(next.Update.Settle, liveSettle)
+	}
+	if err == nil {
+		next.Update.Began = time.Now()
+		err = m.replace(ctx, next)
+	}
+	if err != nil && ctx.Err() == nil {
+		// Trying again would stop the node again. The loop starts it as it was.
+		r.changed()
+		return failed(reasonSwitchFailed, "the machine keeps its settings: %v", err)
+	}
+	r.gate = gate{}
+	return err
+}
+
+func (r *runner) beginSwitch(ctx context.Context) error {
+	e := r.journal.Current
+	if e.Repave.Begun {
+		return nil
+	}
+	if err := r.checkWindow(); err != nil && !e.Parameters.Drain {
+		return err
+	}
+	// The drain may have taken the cluster's only DNS pod away.
+	hadDNS := askDNS(ctx, r.machine.committed.Spec) == nil
+	return r.update(func(e *entry) {
+		e.Repave.Begun, e.Repave.HadDNS, e.Repave.WasWell = true, hadDNS, e.Repave.WasWell || r.machine.well()
+	})
+}
+
+// confirmNode only waits. The verdict is the loop's, which needs neither the journal nor the cluster for it.
+func (r *runner) confirmNode(context.Context) error {
+	switch u := r.machine.committed.Update; {
+	case u == nil || u.Operation != r.journal.Current.UID:
+		return failed(reasonNoRecord, "the host has no record of the switch")
+	case u.Phase == over:
+		return u.Outcome
+	case u.Phase == onProbation && r.gate.waiting == "":
+		return errors.New("trying " + u.Name)
+	case u.Phase == onProbation:
+		return fmt.Errorf("trying %s: %s", u.Name, r.gate.waiting)
+	default:
+		return errors.New("going back, because " + u.Outcome.Message)
+	}
+}
