@@ -75,7 +75,10 @@ func (m *Machine) Path(path string) string {
 
 // Command prepares a command that runs in the machine as root.
 func (m *Machine) Command(ctx context.Context, args ...string) *exec.Cmd {
-	enter := []string{"--target", strconv.Itoa(m.init), "--all", "--root", "--wd", "--"}
+	enter := []string{"--target", strconv.Itoa(m.init), "--all", "--root", "--wd", "--no-fork", "--"}
+	// A shutdown stops every process for a moment. nsenter would stop itself in turn and never reap its child, which keeps
+	// the machine from ending. This shell is outside the machine's PID namespace, so it must not run a builtin.
+	enter = append(enter, "/bin/sh", "-c", `(exec "$@"); exit`, "berth")
 	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
 	cmd.Env = []string{"PATH=" + searchPath, "HOME=/root", "LANG=C.UTF-8"}
 	return cmd

@@ -247,7 +247,7 @@ func (l *loader) stage(ctx context.Context, img oci.Named) error {
 func (l *loader) ctr(ctx context.Context, stdin io.Reader, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := l.machine.Command(ctx, append([]string{"ctr", "--namespace", "k8s.io"}, args...)...)
-	// Killing nsenter leaves ctr running, with the pipes open.
+	// Killing the command leaves ctr running, with the pipes open.
 	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = stdin, &stderr, time.Second
 	out, err := cmd.Output()
 	if err == nil {
