@@ -11,10 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/cri"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
-	"github.com/berth-project/berth/internal/operation"
 )
 
 const (
@@ -28,25 +28,9 @@ const (
 	probePause = time.Second
 )
 
-// fault is why a node does not count as healthy yet.
-type fault struct {
-	text string
-	// unit is the one whose log may say more.
-	unit string
-	// local says that it would be so with any network. cutOff says that the cluster could not be asked.
-	local, cutOff bool
-	// final says that there is no use in waiting.
-	final bool
-}
-
 // gate judges whether a node is healthy on its committed settings. It lives in memory, so a new agent judges anew.
 type gate struct {
-	since, deadline time.Time
-	// extended says that the deadline has been moved for a relapse, which it is only once.
-	extended  bool
-	wellSince time.Time
-	// waiting is for people.
-	waiting string
+	settling
 
 	// machineRestarts is systemd's count when the gate began, once counted is set.
 	machineRestarts int
@@ -65,34 +49,11 @@ type gate struct {
 
 // judge returns nil once the node has been healthy for the settling time.
 func (g *gate) judge(ctx context.Context, m *machine, settle time.Duration) *fault {
-	limit := m.committed.Update.HealthTimeout
+	began := time.Now()
 	if g.since.IsZero() {
-		g.since, g.deadline = time.Now(), time.Now().Add(limit)
+		g.settling = newSettling(began, settle, m.committed.Update.HealthTimeout)
 	}
-	last := !g.wellSince.IsZero() && time.Since(g.wellSince) >= settle
-	f := g.check(ctx, m, last)
-	switch {
-	case f == nil && (last || settle == 0):
-		return nil
-	case f == nil:
-		if g.wellSince.IsZero() {
-			g.wellSince = time.Now()
-		}
-		g.waiting = fmt.Sprintf("the node is healthy, and must stay so for %s", settle)
-		return &fault{text: g.waiting}
-	case f.cutOff:
-		g.deadline = time.Now().Add(limit)
-	case !g.wellSince.IsZero() && !g.extended:
-		g.deadline, g.extended = time.Now().Add(limit), true
-	}
-	g.wellSince, g.waiting = time.Time{}, f.text
-	verdict := *f
-	if waited := operation.OutageLimit + settle; f.cutOff && time.Since(g.since) > waited {
-		verdict.final, verdict.text = true, fmt.Sprintf("after %s, %s", waited, f.text)
-	} else if !f.final && time.Now().After(g.deadline) {
-		verdict.final, verdict.text = true, fmt.Sprintf("after %s, %s", limit, f.text)
-	}
-	return &verdict
+	return g.weigh(g.check(ctx, m, settle > 0 && g.settled(began)), began)
 }
 
 // check looks first at what needs no network, so that a lost link hides no fault of the node's own. With again, it takes
@@ -202,16 +163,17 @@ func checkCluster(ctx context.Context, m *machine, kubeletStarted time.Time) *fa
 	askCtx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
 	defer cancel()
 	n, renewed, err := m.node.Read(askCtx)
+	u := m.committed.Update
 	switch {
 	case err != nil:
 		return &fault{text: "the API server cannot be asked about the Node: " + err.Error(), cutOff: true}
 	// A kubelet that is restarted within one boot need not write its Node, but it does renew its lease.
-	case n == nil || n.Status.NodeInfo.BootID != m.running.BootID || renewed.Before(kubeletStarted):
+	case n == nil || n.Status.NodeInfo.BootID != m.running.BootID || (u.Disruption == v1alpha3.DisruptionRestart && renewed.Before(kubeletStarted)):
 		return &fault{text: "the kubelet has not reported to the cluster", unit: node.KubeletUnit}
 	case readiness(n).Status != corev1.ConditionTrue:
 		return &fault{text: "the Node is not Ready: " + readiness(n).Message, unit: node.KubeletUnit}
 	}
-	if u := m.committed.Update; u.Phase != onProbation || !u.HadDNS {
+	if u.Phase != onProbation || !u.HadDNS {
 		return nil
 	}
 	if err := askDNS(ctx, m.committed.Spec); err != nil {

@@ -40,23 +40,27 @@ func readLog(ctx context.Context, state hostpath.State, unit string, filters ...
 
 // lastLines quotes the end of what a unit has said since a time, as lines that follow a sentence.
 func lastLines(ctx context.Context, state hostpath.State, unit string, since time.Time) string {
-	const most, width = 8, 240
 	if unit == "" {
 		return ""
 	}
-	var lines []string
-	for line := range strings.Lines(readLog(ctx, state, unit, "--lines=200", fmt.Sprintf("--since=@%d", since.Unix()))) {
-		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) == "" || stackLine.MatchString(line) {
-			continue
-		}
-		// A unit that is started again and again says the same each time.
-		line = fmt.Sprintf("%.*s", width, logHeader.ReplaceAllString(line, ""))
-		lines = append(slices.DeleteFunc(lines, func(earlier string) bool { return earlier == line }), line)
-	}
+	lines := condense(readLog(ctx, state, unit, "--lines=200", fmt.Sprintf("--since=@%d", since.Unix())))
 	if len(lines) == 0 {
 		return ""
 	}
-	return strings.ToValidUTF8("\nThe last lines of "+unit+":\n  "+strings.Join(lines[max(len(lines)-most, 0):], "\n  "), "")
+	return "\nThe last lines of " + unit + ":\n  " + strings.Join(lines, "\n  ")
+}
+
+// condense leaves out stack traces, and all but the last time that a unit which is started again and again says the same.
+func condense(log string) (lines []string) {
+	const most, width = 8, 240
+	for line := range strings.Lines(strings.ToValidUTF8(log, "")) {
+		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) == "" || stackLine.MatchString(line) {
+			continue
+		}
+		line = fmt.Sprintf("%.*s", width, logHeader.ReplaceAllString(line, ""))
+		lines = append(slices.DeleteFunc(lines, func(earlier string) bool { return earlier == line }), line)
+	}
+	return lines[max(len(lines)-most, 0):]
 }
 
 // lastWords quotes the line that best explains why a unit failed, as the end of a sentence.

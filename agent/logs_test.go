@@ -1,6 +1,10 @@
 package agent
 
-import "testing"
+import (
+	"slices"
+	"strings"
+	"testing"
+)
 
 func TestTellingLine(t *testing.T) {
 	for _, c := range []struct{ name, log, want string }{
@@ -17,5 +21,16 @@ func TestTellingLine(t *testing.T) {
 		if got := tellingLine(c.log); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
+	}
+}
+
+func TestCondense(t *testing.T) {
+	crash := "I0102 10:00:00.000000     7 server.go:1] starting\npanic: no such flag\n\ngoroutine 1 [running]:\nmain.main()\n\t/src/main.go:9\n"
+	if got, want := condense(strings.Repeat(crash, 20)), []string{"starting", "panic: no such flag"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	got := condense("1\n2\n3\n4\n5\n6\n7\n8\n\xff" + strings.Repeat("é", 5000))
+	if len(got) != 8 || got[0] != "2" || got[7] != strings.Repeat("é", 240) {
+		t.Errorf("a long log became %q", got)
 	}
 }
