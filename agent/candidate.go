@@ -9,6 +9,7 @@ import (
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/operation"
 )
 
 // A new build becomes the agent in the same way whether an AgentUpgrade or a package brought it: it is put beside the

@@ -28,14 +28,16 @@ func (d *daemon) collectWhenDue(ctx context.Context) {
 	}
 	last, _ := j.lastRepave()
 	if known.Pending == nil || last.Reason == operation.ReasonRejected || last.Reason == operation.ReasonRolledBack {
-		d.collect(ctx)
-		d.collected = true
+		d.collected = d.collect(ctx)
 	}
 }
 
-// collect deletes what neither slot needs. No update may be on probation.
-func (d *daemon) collect(ctx context.Context) {
+// collect deletes what neither slot needs. No update may be on probation. It is not done if a pull was in the way.
+func (d *daemon) collect(ctx context.Context) (done bool) {
 	freed, err := collectLayers(ctx, d.state, d.machine.committed)
+	if errors.Is(err, image.ErrBusy) {
+		return false
+	}
 	kubelets, _ := os.ReadDir(d.state.Kubelets())
 	for _, k := range kubelets {
 		if k.Name() != path.Base(d.machine.committed.Spec.KubeletDir) {
@@ -48,6 +50,7 @@ func (d *daemon) collect(ctx context.Context) {
 	if freed > 0 {
 		slog.Info("deleted unused layers", "MB", freed/1e6)
 	}
+	return true
 }
 
 func collectLayers(ctx context.Context, state hostpath.State, c *commit) (freed int64, err error) {

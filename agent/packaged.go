@@ -14,6 +14,7 @@ import (
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/fetch"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/version"
 )
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 
@@ -93,7 +94,9 @@ func (d *daemon) pursueUpdate(ctx context.Context) {
 			return
 		}
 		slog.Info("the update has moved on", "to", u.Name, "phase", u.Phase, "message", u.Outcome.Message)
-		d.gate = gate{}
+		if d.gate = (gate{}); u.Phase == over {
+			_ = os.RemoveAll(d.state.Checkpoint()) // The next collection tries again.
+		}
 		d.drift.seen, d.drift.retryAt = revision{}, time.Time{}
 	}
 }

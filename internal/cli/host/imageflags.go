@@ -56,7 +56,7 @@ func (s *imageSource) pull(cmd *cobra.Command, store *image.Store, ref string) (
 }
 
 func (s *imageSource) options() (image.PullOptions, error) {
-	o := image.PullOptions{Bundle: s.bundle, PlainHTTP: s.plainHTTP}
+	o := image.PullOptions{Bundle: s.bundle, PlainHTTP: s.plainHTTP, Ahead: true}
 	var faults []error
 	check := func(flag string, err error) {
 		if err != nil {
