@@ -22,9 +22,15 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 		return err
 	}
 	// The temporary file stays in the same folder, so that it gets that folder's security label.
-	err := renameio.WriteFile(path, data, perm, renameio.WithTempDir(dir), renameio.WithStaticPermissions(perm))
+	draft, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(perm))
 	if err != nil {
 		return err
+	}
+	if _, err = draft.Write(data); err == nil {
+		err = draft.CloseAtomicallyReplace()
+	}
+	if err != nil {
+		return errors.Join(err, draft.Cleanup())
 	}
 	return SyncDir(dir)
 }
