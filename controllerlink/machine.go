@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -54,7 +55,8 @@ func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop f
 		old := l.machine
 		l.machine = m
 		l.mu.Unlock()
-		if m == nil && old != nil && string(old.UID) == credential.Grant.MachineUID {
+		// The token outlives its Machine by seconds, and a watch that began within them is never refused.
+		if m == nil && ((old != nil && string(old.UID) == credential.Grant.MachineUID) || l.machineGone(ctx, credential)) {
 			l.reject(credential.Grant.Token)
 		}
 		if m == nil || old == nil || m.Generation != old.Generation || !sameAssignment(m.Status, old.Status) {
@@ -62,6 +64,12 @@ func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop f
 		}
 		l.unreported.send()
 	})
+}
+
+// machineGone asks, since a watch may begin with a list that is older than the Machine.
+func (l *Link) machineGone(ctx context.Context, credential *Credential) bool {
+	m, err := l.GetMachine(ctx)
+	return apierrors.IsNotFound(err) || (err == nil && string(m.UID) != credential.Grant.MachineUID)
 }
 
 func sameAssignment(a, b v1alpha3.MachineStatus) bool {
