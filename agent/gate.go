@@ -138,7 +138,9 @@ func (g *gate) checkSandbox(ctx context.Context, m *machine, again bool) *fault 
 	if again || g.sandboxAt.IsZero() || (g.sandboxErr != nil && time.Since(g.sandboxAt) >= 2*probePause) {
 		ctx, cancel := context.WithTimeout(ctx, sandboxTimeout)
 		defer cancel()
-		g.sandboxErr = cri.New(m.running.Path(node.ContainerdSocket)).TrySandbox(ctx)
+		runtime := cri.New(m.running.Path(node.ContainerdSocket))
+		runtime.SandboxImage = m.committed.Spec.Sandbox()
+		g.sandboxErr = runtime.TrySandbox(ctx)
 		g.sandboxAt = time.Now()
 		if g.sandboxErr == nil || errors.Is(g.sandboxErr, cri.ErrSandboxImage) {
 			g.sandboxFailures = 0

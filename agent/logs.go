@@ -50,11 +50,16 @@ func lastLines(ctx context.Context, state hostpath.State, unit string, since tim
 	return "\nThe last lines of " + unit + ":\n  " + strings.Join(lines, "\n  ")
 }
 
-// condense leaves out stack traces, and all but the last time that a unit which is started again and again says the same.
+// condense leaves out stack traces, mere information where there are errors, and all but the last time that a unit
+// which is started again and again says the same.
 func condense(log string) (lines []string) {
 	const most, width = 8, 240
-	for line := range strings.Lines(strings.ToValidUTF8(log, "")) {
-		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) == "" || stackLine.MatchString(line) {
+	all := strings.Split(strings.ToValidUTF8(log, ""), "\n")
+	if slices.ContainsFunc(all, errorLine.MatchString) {
+		all = slices.DeleteFunc(all, infoLine.MatchString)
+	}
+	for _, line := range all {
+		if line = strings.TrimRight(line, "\r"); strings.TrimSpace(line) == "" || stackLine.MatchString(line) {
 			continue
 		}
 		line = fmt.Sprintf("%.*s", width, logHeader.ReplaceAllString(line, ""))
@@ -80,6 +85,7 @@ func lastWords(ctx context.Context, state hostpath.State, unit string) string {
 
 var (
 	errorLine = regexp.MustCompile(`^(panic: |fatal error: |[EF]\d{4} |Error: |berth: )|level=(error|fatal)|\[(ERROR|FATAL)\]`)
+	infoLine  = regexp.MustCompile(`^I\d{4} |level=info|^\[INFO\]`)
 	// logHeader is the time, process and source line, which differ at each crash and say nothing.
 	logHeader = regexp.MustCompile(`^([IWEF]\d{4} [\d:.]+ +\d+ [^ ]+\] |time="[^"]+" level=\w+ )`)
 	stackLine = regexp.MustCompile(`^(\t|goroutine \d+|created by |\S+\(.*\)$)`)

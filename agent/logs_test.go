@@ -25,8 +25,8 @@ func TestTellingLine(t *testing.T) {
 }
 
 func TestCondense(t *testing.T) {
-	crash := "I0102 10:00:00.000000     7 server.go:1] starting\npanic: no such flag\n\ngoroutine 1 [running]:\nmain.main()\n\t/src/main.go:9\n"
-	if got, want := condense(strings.Repeat(crash, 20)), []string{"starting", "panic: no such flag"}; !slices.Equal(got, want) {
+	crash := "I0102 10:00:00.000000     7 server.go:1] starting\nreading flags\npanic: no such flag\n\ngoroutine 1 [running]:\nmain.main()\n\t/src/main.go:9\n"
+	if got, want := condense(strings.Repeat(crash, 20)), []string{"reading flags", "panic: no such flag"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	got := condense("1\n2\n3\n4\n5\n6\n7\n8\n\xff" + strings.Repeat("é", 5000))

@@ -96,7 +96,7 @@ func controller(ctx context.Context, to destination) (err error) {
 		fmt.Fprintln(os.Stderr, "Compiling for "+arch+".")
 		// These are the flags of the release, so the programs are the very ones in its packages.
 		compile := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-o", folders[arch],
-			"-ldflags", "-s -w -X github.com/berth-project/berth/internal/version.Version="+*version,
+			"-ldflags", "-s -w -funcalign=16 -X github.com/berth-project/berth/internal/version.Version="+*version,
 			"./cmd/berth", "./cmd/berth-controller", "./cmd/kubectl-berth")
 		compile.Env, compile.Stderr = append(compile.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch), os.Stderr
 		if err := compile.Run(); err != nil {
