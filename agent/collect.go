@@ -23,7 +23,7 @@ func slotImage(state hostpath.State, slot string) durable.State[image.Image] {
 // has fetched so far, or a slow link would never get to the end.
 func (d *daemon) collectWhenDue(ctx context.Context) {
 	known, j := d.drift.report, d.operations.journal
-	if d.collected || known == nil || j.Current != nil || d.trial != nil || d.machine.updating() || !d.machine.committed.Served {
+	if d.collected || known == nil || j.Current != nil || d.trial != nil || d.machine.updating() || !d.machine.served() {
 		return
 	}
 	last, _ := j.lastRepave()

@@ -241,7 +241,7 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	keepReserve(d.state)
 	if d.attempt.due(asked, d.revision(), freeSpace(d.state)) {
 		switch {
-		case d.machine.bootstrapped() && (d.machine.committed.Served || !d.drift.valid):
+		case d.machine.bootstrapped() && (d.machine.served() || !d.drift.valid):
 			d.try(ctx, d.upkeepSteps(asked))
 		case d.trial == nil: // An agent on trial must answer promptly, and a join may take long.
 			d.join(ctx)

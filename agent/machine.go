@@ -50,6 +50,8 @@ type machine struct {
 
 func (m *machine) bootstrapped() bool { return m.committed != nil && m.committed.Bootstrapped }
 
+func (m *machine) served() bool { return m.committed != nil && m.committed.Served }
+
 // starting says that the machine does not answer yet, and that nothing is known to be wrong.
 func (m *machine) starting() bool { return m.problem == nil && !m.silentSince.IsZero() }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/internal/resolve"
 )
 
 // fetchRetryLimit is how long a pull or a download that keeps failing is tried again.
@@ -56,8 +57,10 @@ func (r *runner) stageNode(ctx context.Context) error {
 	if r.failingSince.IsZero() {
 		r.failingSince = time.Now()
 	}
+	// The controller has checked the template, so a field that does not resolve is this Machine's or the cluster's.
+	_, mistyped := errors.AsType[resolve.Faults](err)
 	switch {
-	case slices.Contains(unfit, p.Reason):
+	case slices.Contains(unfit, p.Reason) && !mistyped:
 		return failed(operation.ReasonRejected, "nothing was changed (%s): %s", p.Reason, p.Message)
 	case p.Reason == reasonDiskFull:
 		r.collect(ctx)

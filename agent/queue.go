@@ -62,7 +62,7 @@ func (r *runner) admit(ctx context.Context, op *v1alpha3.MachineOperation, block
 		return nil, pending("waiting for the out-of-band operation %s to end", blockedBy)
 	case r.machine.updating():
 		return nil, pending("waiting for the verdict on %s", r.machine.committed.Update.Name)
-	case op.Spec.OperationKind == v1alpha3.OperationNodeRepave && (r.machine.committed == nil || !r.machine.committed.Served):
+	case op.Spec.OperationKind == v1alpha3.OperationNodeRepave && !r.machine.served():
 		return refuse(reasonNoMachine, "the Node has never been Ready, and until it has, new settings apply by themselves")
 	case op.Spec.OperationKind == v1alpha3.OperationNodeReboot && r.machine.committed == nil:
 		return refuse(reasonNoMachine, "the host has no machine to restart, because its join has not got that far")

@@ -125,6 +125,9 @@ func (d *daemon) judgeProbation(ctx context.Context) error {
 		}
 		return m.changeUpdate(func(u *update) { u.Phase, u.Previous, u.Outcome = over, nil, succeeded("%s", message) })
 	}
+	if diskProblem(d.state) != nil {
+		f.text = "the disk is full, and " + f.text
+	}
 	verdict := failed(operation.ReasonRolledBack, "%s failed: %s", u.Name, f.text)
 	if f.cutOff {
 		verdict = failed(operation.ReasonUnconfirmed, "%s could not be confirmed: %s", u.Name, f.text)

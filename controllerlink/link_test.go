@@ -92,3 +92,19 @@ func TestStatusIsWrittenOnlyWhenItDiffers(t *testing.T) {
 		}
 	}
 }
+
+// A new agent must not tell the controller for a moment that nothing is pending.
+func TestUnknownDriftIsKept(t *testing.T) {
+	known := Observation{Drift: &Drift{
+		Condition: metav1.Condition{Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionTrue, Reason: "NewVersion"},
+		Pending:   &v1alpha3.PendingUpdate{VersionName: "workers-v2"},
+	}}
+	present, _ := known.against(v1alpha3.MachineStatus{}, metav1.NewTime(noon))
+	if _, change := (&Observation{}).against(present, metav1.Now()); change != unchanged {
+		t.Error("a report that knows nothing of the drift changes the status")
+	}
+	upgraded, _ := (&Observation{Agent: v1alpha3.AgentStatus{Version: "v2"}}).against(present, metav1.Now())
+	if upgraded.Agent.Pending == nil || len(upgraded.Conditions) != 1 {
+		t.Errorf("the drift is lost: %+v", upgraded)
+	}
+}

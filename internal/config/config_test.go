@@ -72,11 +72,11 @@ func TestNoCertificateOfABundleIsLost(t *testing.T) {
 	}
 	two := string(pair)
 	for name, joined := range map[string]string{"no last line end": strings.TrimSpace(two) + two, "a byte order mark": two + "\ufeff" + two} {
-		if got, err := CleanPEM([]byte(joined)); err != nil || got != two+two {
+		if got, err := resolve.CleanPEM([]byte(joined)); err != nil || got != two+two {
 			t.Errorf("files joined with %s: %v\n%s", name, err, got)
 		}
 	}
-	if _, err := CleanPEM(pair[:len(pair)-100]); err == nil || !strings.Contains(err.Error(), "only 1 of its 2") {
+	if _, err := resolve.CleanPEM(pair[:len(pair)-100]); err == nil || !strings.Contains(err.Error(), "only 1 of its 2") {
 		t.Errorf("a bundle that is cut short: %v", err)
 	}
 }

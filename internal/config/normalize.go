@@ -1,15 +1,11 @@
 package config
 
 import (
-	"bytes"
-	"fmt"
 	"net/url"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
-
-	"k8s.io/client-go/util/cert"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/enroll"
@@ -88,32 +84,17 @@ func normalizeCA(bundle, file *string, field string, ms *Mistakes) {
 	case *bundle != "" && *file != "":
 		ms.add(field+"File", "cannot be combined with %s", field)
 	case *bundle != "":
-		*bundle, err = CleanPEM([]byte(*bundle))
+		*bundle, err = resolve.CleanPEM([]byte(*bundle))
 		ms.check(field, err)
 	case *file != "":
 		text, err := textfile.Read(*file)
 		if err == nil {
-			*bundle, err = CleanPEM(text)
+			*bundle, err = resolve.CleanPEM(text)
 		}
 		if ms.check(field+"File", err) {
 			*file = ""
 		}
 	}
-}
-
-// CleanPEM keeps the certificates alone, so that neither comments nor a stray private key are installed.
-func CleanPEM(text []byte) (string, error) {
-	// The parser passes over a damaged block in silence, and over one that starts in mid-line, as after `cat a b`.
-	begin := []byte("-----BEGIN CERTIFICATE-----")
-	certificates, err := cert.ParseCertsPEM(bytes.ReplaceAll(text, begin, append([]byte("\n"), begin...)))
-	if err != nil {
-		return "", fmt.Errorf("must hold certificates in PEM form: %w", err)
-	}
-	if all := bytes.Count(text, begin); len(certificates) < all {
-		return "", fmt.Errorf("only %d of its %d certificates can be read; copy the others again", len(certificates), all)
-	}
-	clean, err := cert.EncodeCertificates(certificates...)
-	return string(clean), err
 }
 
 func (j *Join) normalize(ms *Mistakes) {

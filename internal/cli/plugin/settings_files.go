@@ -12,7 +12,6 @@ import (
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/textfile"
@@ -30,7 +29,7 @@ func readCertificates(path string) (string, error) {
 	if bytes.Contains(text, []byte("PRIVATE KEY-----")) {
 		return "", fmt.Errorf("%s holds a PRIVATE KEY; give a file of certificates alone", path)
 	}
-	bundle, err := config.CleanPEM(text)
+	bundle, err := resolve.CleanPEM(text)
 	switch {
 	case err != nil:
 		return "", fmt.Errorf("%s: %w", path, err)
