@@ -16,7 +16,7 @@ BUILD := $(GO) build -ldflags '-s -w -funcalign=16 -X github.com/berth-project/b
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install dist images test test-api test-unit-and-boot test-vm lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-api test-unit-and-boot test-vm bench lab lint generate check-generated demo demo-down
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -54,12 +54,16 @@ test-api:
 	$(GO) test -count=1 -parallel 3 -timeout 15m ./test/api
 
 test-unit-and-boot:
-	$(GO) test $$(go list ./... | grep -Ev '/test/(api|e2e|lab|vm)')
+	$(GO) test $$(go list ./... | grep -Ev '/test/(api|bench|e2e|lab|vm)')
 	$(GO) test -count=1 -timeout 15m ./test/vm -run '^TestCloudInit$$'
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm
 	$(GO) test -count=1 -timeout 60m ./test/vm
+
+# MEASURE picks measures by a regular expression, and ROUNDS says how often each is taken.
+bench: lab
+	$(GO) test -count=1 -v -timeout 60m ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)')
 
 # golangci-lint caches findings with their full paths, so a cache that two checkouts share reports files of the other one.
 lint: $(LINT_DIR)/bin/golangci-lint
