@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -51,15 +53,46 @@ func BootMachine(ctx context.Context, stateDir string) error {
 	if err := followNetwork(ctx, state, c); err != nil {
 		return err
 	}
+	mounts, err := hostBinds(state, c.Spec.HostMounts)
+	if err != nil {
+		return err
+	}
+	if err := durable.MkdirAll(state.Kubelets(), 0o755); err != nil {
+		return err
+	}
 	return nspawn.Boot{
 		Hostname: c.Spec.Name,
 		Slot:     slot,
 		Root:     state.Root(),
-		Shared: []nspawn.Bind{
+		Shared: append([]nspawn.Bind{
 			{Host: hostpath.MachineRuntime, Machine: node.RuntimeDir},
 			{Host: state.Binary(), Machine: node.Helper},
-		},
+			{Host: state.Kubelets(), Machine: node.Kubelets},
+		}, mounts...),
 	}.Exec()
+}
+
+// hostBinds follows the host's links, and refuses a mount that is missing or leads to Berth's own folders. The mounts
+// exist only in the machine's namespace, so nothing that a reset deletes on the host leads to their data.
+func hostBinds(state hostpath.State, mounts []node.HostMount) ([]nspawn.Bind, error) {
+	stateDir, err := filepath.EvalSymlinks(string(state))
+	if err != nil {
+		return nil, err
+	}
+	var binds []nspawn.Bind
+	for _, m := range mounts {
+		source, err := filepath.EvalSymlinks(m.Host)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = errors.New("the host has no such file or folder; create it, or mount its disk")
+		} else if err == nil {
+			err = resolve.CheckHostPath(source, stateDir)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("spec.template.agent.hostMounts: %s: %w", m.Host, err)
+		}
+		binds = append(binds, nspawn.Bind{Host: source, Machine: m.Machine, Writable: !m.ReadOnly})
+	}
+	return binds, nil
 }
 
 // staleSuffix marks, as a file among the runtime files, a unit that has yet to be restarted for a changed one.

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -18,13 +19,24 @@ type Boot struct {
 	Hostname string
 	Slot     Slot
 	// Root is the folder that holds all but the slot's part of the machine's root.
-	Root string
-	// Shared appear in the machine read-only.
+	Root   string
 	Shared []Bind
 }
 
 // Bind shows a file or folder of the host in the machine.
-type Bind struct{ Host, Machine string }
+type Bind struct {
+	Host, Machine string
+	Writable      bool
+}
+
+// argument escapes the signs with which nspawn parts the paths and options of a mount.
+func (b Bind) argument() string {
+	flag, escape := "--bind-ro=", strings.NewReplacer(`\`, `\\`, ":", `\:`).Replace
+	if b.Writable {
+		flag = "--bind="
+	}
+	return flag + escape(b.Host) + ":" + escape(b.Machine)
+}
 
 // Exec assembles the machine's root and turns this process into systemd-nspawn. It must be the main process of a
 // service with Type=notify and Delegate=yes, and returns only on failure.
@@ -98,7 +110,7 @@ func (b Boot) command(h host) (args, env []string) {
 	}
 	args = append(args, h.binds...)
 	for _, bind := range b.Shared {
-		args = append(args, "--bind-ro="+bind.Host+":"+bind.Machine)
+		args = append(args, bind.argument())
 	}
 	if h.cgroupV1 {
 		// These go to the machine's systemd, which since version 256 refuses cgroup v1 without them.

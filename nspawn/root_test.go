@@ -83,7 +83,9 @@ func TestWhatOutlivesASlot(t *testing.T) {
 }
 
 func TestCommandLine(t *testing.T) {
-	b := Boot{Hostname: "rack-7", Root: "/state/root", Shared: []Bind{{Host: "/run/a", Machine: "/run/b"}}}
+	b := Boot{Hostname: "rack-7", Root: "/state/root", Shared: []Bind{
+		{Host: "/run/a", Machine: "/run/b"}, {Host: `/srv/a:b\`, Machine: "/mnt/a b:idmap", Writable: true},
+	}}
 	for name, h := range map[string]host{
 		"real":      {ownsKernel: true, binds: []string{"--bind-ro=/run/udev"}},
 		"container": {cgroupV1: true},

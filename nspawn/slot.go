@@ -37,6 +37,8 @@ type File struct {
 	From string
 	// Mode is 0644 unless it is set.
 	Mode fs.FileMode
+	// Extra marks a user's file, which must fit in with the image's folders and links.
+	Extra bool
 }
 
 func (s Slot) files() string      { return filepath.Join(s.Dir, "files") }
@@ -63,10 +65,18 @@ func (s Slot) Fill(files []File) error {
 		return err
 	}
 	defer root.Close()
+	var extra []File
 	for _, f := range files {
+		if f.Extra {
+			extra = append(extra, f)
+			continue
+		}
 		if err := f.writeTo(root); err != nil {
 			return fmt.Errorf("writing %s into %s: %w", f.Path, s.Dir, err)
 		}
+	}
+	if err := s.addExtra(root, extra); err != nil {
+		return err
 	}
 	return durable.SyncTree(s.Dir)
 }
@@ -91,12 +101,12 @@ func (f File) writeTo(root *os.Root) error {
 		defer from.Close()
 		content = from
 	}
-	to, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, cmp.Or(f.Mode, 0o644))
+	to, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(to, content)
-	return errors.Join(err, to.Close())
+	return errors.Join(err, to.Chown(0, 0), to.Chmod(cmp.Or(f.Mode, 0o644)), to.Close())
 }
 
 func (s Slot) mount(upper, work string) error {

@@ -33,6 +33,22 @@ type corefileValues struct {
 	MetricsAddress        string
 }
 
+// PodDNS lists the servers that pods ask.
+func (s Spec) PodDNS() []netip.Addr {
+	if s.LocalDNS != nil {
+		return []netip.Addr{s.LocalDNS.ClusterListener}
+	}
+	return s.ClusterDNS
+}
+
+// corednsEnvironment holds the limits, and changes with the Corefile's settings too. CoreDNS is restarted for those,
+// since a reload would hide a broken Corefile until the next boot, and a user's need not ask for reloads at all.
+func corednsEnvironment(s Spec) []byte {
+	dns := s.LocalDNS
+	settings := fingerprint(fmt.Sprintf("%q %q %s", dns.CorefileTemplate, dns.MetricsAddress, s.ClusterDNS))
+	return fmt.Appendf(nil, "CPU_QUOTA=%d.%d%%\nMEMORY_MAX=%dM\n%s\n", dns.MilliCPU/10, dns.MilliCPU%10, dns.MemoryMB, settings)
+}
+
 // CheckCorefileTemplate reports a template that cannot be rendered.
 func CheckCorefileTemplate(text string) error {
 	_, err := renderCorefile(text, corefileValues{NodeUpstreamIPs: []string{"", "", ""}})

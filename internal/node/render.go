@@ -5,10 +5,8 @@ import (
 	"embed"
 	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"io/fs"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 	"text/template"
@@ -55,6 +53,8 @@ type File struct {
 	From string
 	// Mode is 0644 unless it is set.
 	Mode fs.FileMode
+	// Extra marks a user's file, which must fit in with the image's folders and links.
+	Extra bool
 }
 
 // Host is what a slot's files must know of the host.
@@ -120,7 +120,7 @@ func SlotFiles(s Spec, h Host) []File {
 		files = append(files, File{Path: staticPodDir + "/" + name + ".json", Data: []byte(s.StaticPods[name] + "\n")})
 	}
 	for _, f := range s.Files {
-		files = append(files, File{Path: f.Path, Data: []byte(f.Content), Mode: f.Mode})
+		files = append(files, File{Path: f.Path, Data: []byte(f.Content), Mode: f.Mode, Extra: true})
 	}
 	return files
 }
@@ -128,19 +128,6 @@ func SlotFiles(s Spec, h Host) []File {
 type slotValues struct {
 	Spec
 	Host Host
-}
-
-// PodDNS lists the servers that pods ask.
-func (v slotValues) PodDNS() []netip.Addr {
-	if v.LocalDNS != nil {
-		return []netip.Addr{v.LocalDNS.ClusterListener}
-	}
-	return v.ClusterDNS
-}
-
-// CPUQuota is CoreDNS's limit in systemd's notation.
-func (v slotValues) CPUQuota() string {
-	return fmt.Sprintf("%d.%d%%", v.LocalDNS.MilliCPU/10, v.LocalDNS.MilliCPU%10)
 }
 
 //go:embed templates

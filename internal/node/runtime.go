@@ -36,11 +36,15 @@ const (
 // maxResolvers is how many name servers the C library and the kubelet use.
 const maxResolvers = 3
 
-// RuntimeFiles renders the files that follow the host's network and the spec's live fields.
+// RuntimeFiles renders the files that follow the host's network and all of the spec that needs no new slot.
 func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	var ip string
 	if n.NodeIP.IsValid() {
 		ip = n.NodeIP.String()
+	}
+	overlay, err := s.Kubelet.dropIn()
+	if err != nil {
+		return nil, err
 	}
 	files := []RuntimeFile{
 		{Name: NodeIPFile, Data: []byte(ip)},
@@ -50,6 +54,9 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},
 		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(s.Registration.labelPairs(), ",") + "\n")},
 		{Name: "kubelet.d/taints.conf", Data: render("taints.conf", s.Registration)},
+		{Name: "kubelet.d/dns.conf", Data: render("dns.conf", s), Restart: []string{KubeletUnit}},
+		// It is there also when it is empty, so that the removal of an overlay restarts the kubelet too.
+		{Name: "kubelet.d/overlay.conf", Data: overlay, Restart: []string{KubeletUnit}},
 		{Name: "hosts", Data: n.Hosts},
 	}
 	files = append(files, outsideFiles(s, n)...)
@@ -58,7 +65,9 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, RuntimeFile{Name: "Corefile", Data: text})
+		files = append(files,
+			RuntimeFile{Name: "Corefile", Data: text},
+			RuntimeFile{Name: "coredns.env", Data: corednsEnvironment(s), Restart: []string{CoreDNSUnit}})
 		// The host's servers stay behind it, so that a broken CoreDNS does not cut the kubelet off.
 		n.Resolvers = slices.Insert(slices.Clone(n.Resolvers), 0, s.LocalDNS.NodeListener)
 	}

@@ -15,10 +15,6 @@ cgroupDriver: systemd
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 staticPodPath: /etc/kubernetes/manifests
 resolvConf: /run/berth/resolv.conf
-clusterDomain: {{quote .ClusterDomain}}
-{{- with .PodDNS}}
-clusterDNS: {{quote .}}
-{{- end}}
 # Swap and the cgroup version are the host owner's choice. Pods get no swap.
 failSwapOn: false
 failCgroupV1: false
