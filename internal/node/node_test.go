@@ -11,12 +11,20 @@ import (
 	"github.com/berth-project/berth/internal/golden"
 )
 
-var ip = netip.MustParseAddr
+var (
+	ip               = netip.MustParseAddr
+	digestA, digestB = "sha256:" + strings.Repeat("a", 64), "sha256:" + strings.Repeat("b", 64)
+)
 
 func fullSpec() Spec {
 	return Spec{
 		Name: "rack-7", Image: "registry.example.com/node:v1", KubernetesVersion: "v1.34.3",
-		Downloads: Downloads{"runc": {Version: "1.3.0"}},
+		ImageDigest: digestA, Downloads: Downloads{"runc": {Version: "1.3.0"}},
+		Kubelet:    KubeletOverlay{"maxPods": "50", "evictionHard": `{"memory.available":"5%"}`},
+		Containerd: `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]` + "\nBinaryName = 'crun'\n",
+		StaticPods: map[string]string{"vip": `{"kind":"Pod"}`},
+		Files:      []ExtraFile{{Path: "/usr/local/bin/hook", Content: "#!/bin/sh\n", Mode: 0o755}},
+		HostMounts: []HostMount{{Host: "/srv/data", Machine: "/data"}},
 		Registration: Registration{
 			Labels: map[string]string{"b": "2", "example.com/a": ""},
 			Taints: []Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}},

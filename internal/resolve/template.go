@@ -58,6 +58,10 @@ func fromTemplate(t v1alpha3.MachineConfigurationTemplate) (node.Spec, Faults) {
 		Containerd:        containerdOverlay(agent.Containerd, &faults),
 		HostMounts:        hostMounts(agent.HostMounts, &faults),
 	}
+	if s := spec.Downloads[programs.Kubernetes]; s.Version == "" && kubernetes.Version != "" {
+		s.Fields.Version = inKubernetes + "version" // A failed download is to name this field, and not the Machine's.
+		spec.Downloads[programs.Kubernetes] = s
+	}
 	spec.Files = extraFiles(agent.Files, spec.HostMounts, &faults)
 	spec.Outside.Proxy = templateProxy(agent.Proxy, &faults)
 	return spec, faults
