@@ -122,6 +122,9 @@ func (r *runner) beginPreparation(ctx context.Context) (*preparation, error) {
 		return nil, failed(operation.ReasonSuperseded, "the Machine is no longer meant to run %s; nothing was changed", asked.Version)
 	}
 	desired, spec, err := r.wanted(ctx, m)
+	if err == nil && desired.Ref != now.Configuration.Ref {
+		err = r.update(func(e *entry) { e.Progress.Version = desired.Ref.VersionName })
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -97,11 +97,26 @@ func (r *runner) beginSwitch(ctx context.Context) error {
 	if err := r.checkWindow(); err != nil && !e.Parameters.Drain {
 		return err
 	}
+	if err := r.announceSwitch(ctx); err != nil {
+		return err
+	}
 	// The drain may have taken the cluster's only DNS pod away.
 	hadDNS := askDNS(ctx, r.machine.committed.Spec) == nil
 	return r.update(func(e *entry) {
 		e.Repave.Begun, e.Repave.HadDNS, e.Repave.WasWell = true, hadDNS, e.Repave.WasWell || r.machine.well()
 	})
+}
+
+// announceSwitch settles, by compare-and-swap, the race with a cancellation. So the controller knows of an operation at
+// an earlier step that its node has not been stopped.
+func (r *runner) announceSwitch(ctx context.Context) error {
+	op, err := r.standingOrder(ctx)
+	if err != nil {
+		return err
+	}
+	p := r.journal.Current.Progress
+	p.Message = r.activity
+	return r.write(ctx, op, p)
 }
 
 // confirmNode only waits. The verdict is the loop's, which needs neither the journal nor the cluster for it.

@@ -144,13 +144,20 @@ func (r *runner) confirmOrder(ctx context.Context) error {
 	if r.actions()[steps[slices.Index(steps, e.Progress.Step)+1]].cancellable {
 		return nil
 	}
-	switch op, err := r.fetch(ctx); {
+	_, err := r.standingOrder(ctx)
+	return err
+}
+
+// standingOrder returns the current operation if the cluster still wants it.
+func (r *runner) standingOrder(ctx context.Context) (*v1alpha3.MachineOperation, error) {
+	op, err := r.fetch(ctx)
+	switch {
 	case err != nil && !r.disowned(err):
-		return fmt.Errorf("asking the cluster whether the operation still stands: %w", err)
+		return nil, fmt.Errorf("asking the cluster whether the operation still stands: %w", err)
 	case err != nil || !wanted(op):
-		return cancelled(e.Progress.Step)
+		return nil, cancelled(r.journal.Current.Progress.Step)
 	}
-	return nil
+	return op, nil
 }
 
 func cancelled(at operation.Step) *outcome {

@@ -24,6 +24,8 @@ type MachineOperationTargetStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// The kernel's boot ID ahead of a HostSoftReboot. A different one proves the reboot.
 	BootID string `json:"bootID,omitempty"`
+	// For a NodeRepave, the configuration version that it moves the host to, if that is not the one that it runs.
+	VersionName string `json:"versionName,omitempty"`
 	// What was decided at the start, and holds for every retry.
 	Input *MachineOperationTargetInput `json:"input,omitempty"`
 	// How often the BMC or provider has been told to act. Merely asking for its state does not count.

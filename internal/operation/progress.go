@@ -27,6 +27,8 @@ type Progress struct {
 	// Generation is the Machine's, and BootID the host's, when the operation started.
 	Generation int64  `json:"generation,omitempty"`
 	BootID     string `json:"bootID,omitempty"`
+	// Version is the one that a NodeRepave moves the host to, if that is not the one that it runs.
+	Version string `json:"version,omitempty"`
 }
 
 // Over reports whether the phase is final.
@@ -50,6 +52,7 @@ func (p Progress) Status(op *v1alpha3.MachineOperation) v1alpha3.MachineOperatio
 		Targets: []v1alpha3.MachineOperationTargetStatus{{
 			MachineRef: op.Spec.MachineRef, Phase: p.Phase, Stage: v1alpha3.OperationStage(p.Step), Message: p.Message,
 			StartedAt: stamp(p.Started), CompletedAt: stamp(p.Ended), ObservedGeneration: p.Generation, BootID: p.BootID,
+			VersionName: p.Version,
 		}},
 	}
 }

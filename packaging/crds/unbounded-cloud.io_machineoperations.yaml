@@ -707,6 +707,10 @@ spec:
                       description: When the work on this Machine began.
                       format: date-time
                       type: string
+                    versionName:
+                      description: For a NodeRepave, the configuration version that
+                        it moves the host to, if that is not the one that it runs.
+                      type: string
                   required:
                   - machineRef
                   type: object
