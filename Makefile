@@ -48,7 +48,7 @@ lab:
 # waits, so it runs beside other tests. The e2e tier keeps two cores busy by itself.
 test: lab
 	$(MAKE) --no-print-directory --jobs=2 --output-sync test-api test-unit-and-boot
-	$(GO) test -count=1 -p 1 -parallel 3 -timeout 25m ./test/lab/... ./test/e2e
+	$(GO) test -count=1 -p 1 -timeout 25m ./test/lab/... ./test/e2e
 
 test-api:
 	$(GO) test -count=1 -parallel 3 -timeout 15m ./test/api

@@ -29,7 +29,8 @@ func contentsFile(dir string) durable.State[contents] {
 // Save replaces the checkpoint with the present records of the kubelet, which must be stopped, and of containerd.
 func Save(root, dir string) error { return save(root, dir, true) }
 
-// SaveKubelet replaces the checkpoint with the present records of the kubelet alone, which must be stopped.
+// SaveKubelet replaces the checkpoint with the present records of the kubelet alone. It may be running, since it
+// replaces each file in one step.
 func SaveKubelet(root, dir string) error { return save(root, dir, false) }
 
 func save(root, dir string, withRuntime bool) (err error) {
