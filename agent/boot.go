@@ -141,7 +141,7 @@ func writeRuntimeFile(f node.RuntimeFile) error {
 	}
 	if _, err := os.Stat(path); err == nil && !durable.Holds(path, f.Data, mode) {
 		for _, unit := range f.Restart {
-			if err := os.WriteFile(filepath.Join(hostpath.MachineRuntime, unit+staleSuffix), nil, 0o644); err != nil {
+			if err := markStale(unit); err != nil {
 				return err
 			}
 		}

@@ -97,9 +97,3 @@ func (l Live) ShutdownGrace() time.Duration {
 	}
 	return min(time.Duration(l.ShutdownGraceSeconds)*time.Second, MaxShutdownGrace)
 }
-
-// RepaveFields names the fields in which next differs, and which WithLive does not take.
-func (s Spec) RepaveFields(next Spec) []string {
-	s, _ = s.WithLive(next)
-	return s.Diff(next, "").Fields()
-}

@@ -28,12 +28,6 @@ type Checksums struct {
 // Fields gives the path of the field that set each part of a source. It is empty for a part that nobody set.
 type Fields struct{ Address, Version, SHA256 string }
 
-// Equal reports whether both hold the same values, wherever those were set.
-func (s Source) Equal(o Source) bool {
-	o.Fields = s.Fields
-	return s == o
-}
-
 // secretParts finds a login and a query, also in a template, which need not parse as a URL.
 var secretParts = regexp.MustCompile(`(//)[^/?]*(@)|(\?).*`)
 
