@@ -16,7 +16,7 @@ import (
 	"github.com/berth-project/berth/test/lab"
 )
 
-var rounds = flag.Int("rounds", 7, "how many times each side of a measure is taken")
+var rounds = flag.Int("rounds", 5, "how many times each side of a measure is taken")
 
 func TestMain(m *testing.M) { lab.Main(m) }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 
 // repaveDowntime moves a host back and forth between two images, and restarts its machine in between.
 func repaveDowntime(t *testing.T) (berth, peer side) {
-	h := lab.Host(t)
+	h := lab.Host(t, lab.Pulled())
 	c := h.Cluster
 	images := []string{c.PushNodeImage(t, "bench", lab.File{Path: "/etc/bench", Content: "other"}).Ref, c.NodeImage}
 	h.Join()
@@ -74,8 +73,7 @@ func downtime(t *testing.T, h *lab.TestHost, begin func()) time.Duration {
 	for event := range nodes.ResultChan() {
 		if node, ok := event.Object.(*corev1.Node); ok && node.Status.NodeInfo.BootID != oldBoot && isReady(node) {
 			ready := time.Now()
-			stopping, stopped := unitTime(t, h, "ActiveExitTimestamp"), unitTime(t, h, "InactiveEnterTimestamp")
-			starting := unitTime(t, h, "InactiveExitTimestamp")
+			stopping, stopped, starting := lastLogged(t, h, unitStopping), lastLogged(t, h, unitStopped), lastLogged(t, h, unitStarting)
 			t.Logf("%.2f s to stop, %.2f s stopped, %.2f s to Ready",
 				stopped.Sub(stopping).Seconds(), starting.Sub(stopped).Seconds(), ready.Sub(starting).Seconds())
 			return ready.Sub(stopping)
@@ -91,9 +89,18 @@ func isReady(node *corev1.Node) bool {
 	})
 }
 
-func unitTime(t *testing.T, h *lab.TestHost, property string) time.Time {
-	text := h.MustRun("systemctl", "show", "--value", "--timestamp=us+utc", "--property", property, hostpath.MachineUnit)
-	moment, err := time.Parse("Mon 2006-01-02 15:04:05 MST", strings.TrimSpace(text))
-	must(t, err)
-	return moment
+// The IDs of systemd's messages. It forgets a unit's own timestamps when it unloads a stopped one.
+const (
+	unitStopping = "de5b426a63be47a7b6ac3eaac82e2f6f"
+	unitStopped  = "9d1aaa27d60140bd96365438aad20286"
+	unitStarting = "7d4958e842da4a758f6c1cdc7b36dcc5"
+)
+
+func lastLogged(t *testing.T, h *lab.TestHost, message string) time.Time {
+	text := h.MustRun("journalctl", "--quiet", "--lines=1", "--output=short-unix", "UNIT="+hostpath.MachineUnit, "MESSAGE_ID="+message)
+	var seconds, micros int64
+	if _, err := fmt.Sscanf(text, "%d.%d", &seconds, &micros); err != nil {
+		t.Fatalf("the journal has %q for the message %s: %v", text, message, err)
+	}
+	return time.Unix(seconds, micros*1000)
 }
