@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -70,4 +71,9 @@ func Pin(m *v1alpha3.Machine) (version int32, pinned bool) {
 // HasHost reports whether a host has enrolled as the Machine, and has not been reset since.
 func HasHost(m *v1alpha3.Machine) bool {
 	return m.Status.Identity != nil && m.Status.Identity.KeyHash != "" && !m.WasReset()
+}
+
+// HasJoined reports whether the Machine's host has got as far as registering its Node.
+func HasJoined(m *v1alpha3.Machine) bool {
+	return meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
 }

@@ -9,9 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -28,7 +31,11 @@ type reconciler struct {
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
 	r := reconciler{mgr.GetClient(), mgr.GetAPIReader()}
-	everyone := handler.EnqueueRequestsFromMapFunc(r.everyone)
+	everyone := handler.Funcs{
+		CreateFunc: func(ctx context.Context, _ event.CreateEvent, q queue) { r.queueAll(ctx, q) },
+		UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q queue) { r.queueAll(ctx, q) },
+		DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q queue) { r.queueAll(ctx, q) },
+	}
 	return ctrl.NewControllerManagedBy(mgr).Named("assignment").For(&v1alpha3.Machine{}).
 		Watches(&v1alpha3.MachineConfiguration{}, everyone, builder.WithPredicates(fleet.ChangesIn(offerOf))).
 		Watches(&v1alpha3.MachineConfigurationVersion{}, everyone, builder.WithPredicates(fleet.ChangesIn(fitnessOf))).
@@ -60,15 +67,23 @@ func fitnessOf(v *v1alpha3.MachineConfigurationVersion) fitness {
 	return fitness{v.UID, v.Generation, v.Status.Deployed, meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed)}
 }
 
-func (r reconciler) everyone(ctx context.Context, _ client.Object) (all []ctrl.Request) {
+type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+
+// queueAll puts joining hosts first, so that none waits for thousands of others to be given the next version.
+func (r reconciler) queueAll(ctx context.Context, q queue) {
 	var machines v1alpha3.MachineList
 	if err := r.client.List(ctx, &machines, client.UnsafeDisableDeepCopy); err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "cannot list the Machines")
 	}
 	for i := range machines.Items {
-		all = append(all, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&machines.Items[i])})
+		m := &machines.Items[i]
+		request := ctrl.Request{NamespacedName: client.ObjectKeyFromObject(m)}
+		if ranked, ok := q.(priorityqueue.PriorityQueue[ctrl.Request]); ok && (assign.HasJoined(m) || !assign.HasHost(m)) {
+			ranked.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, request)
+		} else {
+			q.Add(request)
+		}
 	}
-	return all
 }
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
@@ -81,7 +96,7 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 		return ctrl.Result{}, nil
 	}
 	// A join takes this as leave to start on the defaults, so it must not come from a cache that lags.
-	if choice.Reason == v1alpha3.ReasonNoneSelected && !meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped) {
+	if choice.Reason == v1alpha3.ReasonNoneSelected && !assign.HasJoined(m) {
 		if fresh, err := fleet.Chooser(ctx, r.live); err != nil || fresh.For(m) != nil {
 			return ctrl.Result{}, err
 		}

@@ -1,8 +1,6 @@
 package versions
 
 import (
-	"k8s.io/apimachinery/pkg/api/meta"
-
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
 )
@@ -34,7 +32,7 @@ func usageOf(configuration string, chooser assign.Chooser, machines []v1alpha3.M
 		running, counted := m.Status.Configuration, m.Status.Configuration
 		if m.WasReset() {
 			running, counted = nil, nil
-		} else if running == nil && !bootstrapped(m) {
+		} else if running == nil && !assign.HasJoined(m) {
 			counted = m.Status.DesiredConfiguration
 		}
 		for _, ref := range []*v1alpha3.MachineConfigurationRefStatus{running, m.Status.DesiredConfiguration} {
@@ -47,8 +45,4 @@ func usageOf(configuration string, chooser assign.Chooser, machines []v1alpha3.M
 		}
 	}
 	return u
-}
-
-func bootstrapped(m *v1alpha3.Machine) bool {
-	return meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
 }

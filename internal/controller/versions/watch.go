@@ -97,10 +97,10 @@ type (
 		deployed, failed bool
 	}
 	ties struct {
-		labels             map[string]string
-		ref                *v1alpha3.MachineConfigurationRef
-		running, desired   *v1alpha3.MachineConfigurationRefStatus
-		host, bootstrapped bool
+		labels           map[string]string
+		ref              *v1alpha3.MachineConfigurationRef
+		running, desired *v1alpha3.MachineConfigurationRefStatus
+		host, joined     bool
 	}
 )
 
@@ -115,5 +115,5 @@ func standingOf(v *v1alpha3.MachineConfigurationVersion) standing {
 }
 
 func tiesOf(m *v1alpha3.Machine) ties {
-	return ties{m.Labels, m.Spec.ConfigurationRef, m.Status.Configuration, m.Status.DesiredConfiguration, assign.HasHost(m), bootstrapped(m)}
+	return ties{m.Labels, m.Spec.ConfigurationRef, m.Status.Configuration, m.Status.DesiredConfiguration, assign.HasHost(m), assign.HasJoined(m)}
 }
