@@ -138,7 +138,7 @@ func TestOperationThatCannotRunFails(t *testing.T) {
 		{opSpec{MachineRef: "no-such", OperationKind: "NodeReboot"}, "MachineNotFound", "no-such does not exist"},
 		{opSpec{MachineRef: "not/a name%", OperationKind: "NodeReboot"}, "MachineNotFound", "does not exist"},
 		{opSpec{MachineRef: left.name, OperationKind: "AgentReset"}, "HostReset", "was reset"},
-		{opSpec{MachineSelector: nobody, OperationKind: "NodeRepave"}, "NoExecutor", "NodeRepave"},
+		{opSpec{MachineSelector: nobody, OperationKind: "HostReplace"}, "NoExecutor", "HostReplace"},
 		{opSpec{MachineSelector: nobody, OperationKind: "NodeReboot"}, "NoMachines", "matches no Machine"},
 		{opSpec{MachineSelector: nonsense, OperationKind: "NodeReboot"}, "InvalidSelector", "Near"},
 		// Its Machine is applied just after it.

@@ -200,6 +200,10 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
 	// The lab runs no controller that would release the claim.
 	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "patch", "pvc", "data", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 
+	c.Apply(t, header+`kind: MachineOperation
+metadata: {name: held, finalizers: [berth.unbounded-cloud.io/record-update, berth.unbounded-cloud.io/record-result]}
+spec: {machineRef: a, operationKind: NodeRepave}`)
+
 	// A finalizer holds up the first try, as any interruption might.
 	finalizers := func(list string) {
 		c.Kubectl(t, "patch", "mc", "shops", "--type=merge", "-p", `{"metadata": {"finalizers": `+list+`}}`)

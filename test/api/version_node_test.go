@@ -130,6 +130,7 @@ func TestDeletingACordonedNodeOrdersARepave(t *testing.T) {
 	p.edit(`{updateStrategy: {settleSeconds: 7, healthTimeoutSeconds: 70, drainTimeoutSeconds: 5}}`)
 	w := newWorker(t, c, "ondelete", p.token())
 	editMachine(t, c, w.name, `{"spec":{"maintenance":{"drain":false,"timeZone":"Europe/Olso"}}}`)
+	awaitUnsupported(t, c, w.name, "True", "spec.maintenance.timeZone")
 
 	w.losesNode(t)
 	w.cordon(t, true, "an-operation")

@@ -245,9 +245,11 @@ func TestMachineFindsItsConfiguration(t *testing.T) {
 	z.edit(`{priority: 5}`)
 	z.gives(m.name, 1)
 
-	z.edit(`{machineSelector: {matchExpressions: [{key: a, operator: Near}]}, template: {host: {image: os}, kubernetes: {version: latest}}}`)
-	z.says(v1alpha3.ConfigurationConditionAccepted, "InvalidValues", "spec.machineSelector")
-	z.says(v1alpha3.ConfigurationConditionAccepted, "InvalidValues", "spec.template.kubernetes.version")
+	z.edit(`{machineSelector: {matchExpressions: [{key: a, operator: Near}]}, template: {host: {image: os}, kubernetes: {version: latest}},
+		updateStrategy: {maxUnavailable: -1, maintenance: {timeZone: Europe/Olso}}}`)
+	for _, field := range []string{"machineSelector", "template.kubernetes.version", "updateStrategy.maxUnavailable", "updateStrategy.maintenance.timeZone"} {
+		z.says(v1alpha3.ConfigurationConditionAccepted, "InvalidValues", "spec."+field+": ")
+	}
 	z.says(v1alpha3.ConfigurationConditionUnsupported, "UnsupportedFields", "spec.template.host")
 	editMachine(t, c, m.name, `{"spec":{"agent":{"image":"unread"}}}`)
 	z.gives(m.name, 1)

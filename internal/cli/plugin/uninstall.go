@@ -188,6 +188,11 @@ func (c *cluster) remove(cmd *cobra.Command, objects []*unstructured.Unstructure
 	return deleted, await(ctx, timeout, func() error {
 		for ; len(going) > 0; going = going[1:] {
 			_, err := c.resource(going[0]).Get(ctx, going[0].GetName(), metav1.GetOptions{})
+			if err == nil && going[0].GetName() == v1alpha3.Resource(operationsPlural).String() {
+				if err := c.releaseOperations(ctx); err != nil {
+					return err
+				}
+			}
 			if err == nil {
 				return fmt.Errorf("%s is still being deleted; its status conditions say what holds it", describe(going[0]))
 			}
@@ -197,4 +202,26 @@ func (c *cluster) remove(cmd *cobra.Command, objects []*unstructured.Unstructure
 		}
 		return nil
 	})
+}
+
+const operationsPlural = "machineoperations"
+
+// releaseOperations lifts the controller's finalizers, since the controller has gone first.
+func (c *cluster) releaseOperations(ctx context.Context) error {
+	operations := c.dynamic.Resource(v1alpha3.GroupVersion.WithResource(operationsPlural))
+	list, err := operations.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, op := range list.Items {
+		others := slices.DeleteFunc(op.GetFinalizers(), func(name string) bool { return strings.HasPrefix(name, "berth."+v1alpha3.GroupVersion.Group+"/") })
+		if len(others) == len(op.GetFinalizers()) {
+			continue
+		}
+		op.SetFinalizers(others)
+		if _, err := operations.Update(ctx, &op, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			return fmt.Errorf("lift the finalizers of %s: %w", describe(&op), err)
+		}
+	}
+	return nil
 }

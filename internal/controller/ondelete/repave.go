@@ -1,15 +1,12 @@
 package ondelete
 
 import (
-	"fmt"
-	"strconv"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
-	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/internal/rollout"
 )
 
 const (
@@ -20,27 +17,11 @@ const (
 
 // repave is the order for the deletion of one Node. Its name makes a second one impossible.
 func repave(m *v1alpha3.Machine, node types.UID, strategy v1alpha3.MachineConfigurationUpdateStrategy) *v1alpha3.MachineOperation {
-	drain := true
-	for _, maintenance := range []*v1alpha3.Maintenance{strategy.Maintenance, m.Spec.Maintenance} {
-		if maintenance != nil && maintenance.Drain != nil {
-			drain = *maintenance.Drain
-		}
-	}
-	parameters := map[string]string{operation.ParamDrain: strconv.FormatBool(drain)}
-	limit := func(key string, seconds *int32) {
-		if seconds != nil {
-			parameters[key] = fmt.Sprintf("%ds", *seconds)
-		}
-	}
-	limit(operation.ParamSettle, strategy.SettleSeconds)
-	limit(operation.ParamHealthTimeout, strategy.HealthTimeoutSeconds)
-	if drain {
-		limit(operation.ParamDrainTimeout, strategy.DrainTimeoutSeconds)
-	}
+	schedule, _ := rollout.ScheduleOf(strategy, m.Spec) // Only its windows can be wrong, and they do not count here.
 	return &v1alpha3.MachineOperation{
 		ObjectMeta: metav1.ObjectMeta{Name: "ondelete-" + string(node), OwnerReferences: fleet.OwnedBy(m)},
 		Spec: v1alpha3.MachineOperationSpec{
-			MachineRef: m.Name, OperationKind: v1alpha3.OperationNodeRepave, Parameters: parameters,
+			MachineRef: m.Name, OperationKind: v1alpha3.OperationNodeRepave, Parameters: rollout.Parameters(strategy, schedule.Drain()),
 			StartDeadlineSeconds: new(startDeadline), TTLSecondsAfterFinished: new(timeToLive),
 		},
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/rollout"
 )
 
 // actedOn lists the fields that Berth acts on, with all below them. Any other is unsupported, so that a field added
@@ -27,6 +28,9 @@ func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
 	reason, problems := "InvalidValues", fleet.WantedOnNode(m, fleet.Inherited{}).Invalid
 	if fleet.NodeName(m) != m.NodeName() {
 		problems = append(problems, "spec.kubernetes.nodeRef: the node name was fixed as "+fleet.NodeName(m)+" when the host enrolled")
+	}
+	if _, err := rollout.ScheduleOf(v1alpha3.MachineConfigurationUpdateStrategy{}, m.Spec); err != nil {
+		problems = append(problems, err.Error())
 	}
 	if fields := ignored("spec", spec); len(fields) > 0 {
 		reason, problems = "UnsupportedFields", slices.Insert(problems, 0, "Berth does not act on "+strings.Join(fields, ", "))

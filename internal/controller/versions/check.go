@@ -3,6 +3,7 @@ package versions
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/resolve"
+	"github.com/berth-project/berth/internal/rollout"
 )
 
 const maxName = validation.DNS1123SubdomainMaxLength - len("-v2147483647")
@@ -29,6 +31,10 @@ func check(c *v1alpha3.MachineConfiguration) resolve.Faults {
 	note("spec.machineSelector", err)
 	if budget := c.Spec.UpdateStrategy.MaxUnavailable; budget != nil && budget.Type == intstr.Int && budget.IntVal < 0 {
 		note("spec.updateStrategy.maxUnavailable", errors.New("must not be negative"))
+	}
+	if _, err := rollout.ScheduleOf(c.Spec.UpdateStrategy, v1alpha3.MachineSpec{}); err != nil {
+		field, cause, _ := strings.Cut(err.Error(), ": ")
+		note(field, errors.New(cause))
 	}
 	return faults
 }
