@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -68,12 +67,6 @@ func (m *machine) save(c commit) error {
 func (m *machine) replace(ctx context.Context, next commit) error {
 	was := m.committed
 	next.Spec.Live, next.Bootstrapped, next.Served, next.NodeIP = was.Spec.Live, was.Bootstrapped, was.Served, was.NodeIP
-	// CoreDNS would reload by itself, but keeps quiet about a Corefile that it could not start with.
-	if next.Slot == was.Slot && !reflect.DeepEqual(next.Spec.LocalDNS, was.Spec.LocalDNS) {
-		if err := markStale(node.CoreDNSUnit); err != nil {
-			return err
-		}
-	}
 	if err := m.save(next); err != nil {
 		return err
 	}

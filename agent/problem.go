@@ -14,6 +14,7 @@ import (
 	"github.com/berth-project/berth/internal/programs/download"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/status"
+	"github.com/berth-project/berth/nspawn"
 )
 
 // The reasons that the agent gives, beside those of the controller's refusals. docs/troubleshooting.md explains each.
@@ -33,7 +34,7 @@ const (
 	reasonDownloadNotFound      = "DownloadNotFound"
 	reasonDownloadUnusable      = "DownloadUnusable"
 	reasonEnrolmentFailed       = "EnrolmentFailed"
-	reasonHostPathMissing       = "HostPathMissing"
+	reasonHostMountFailed       = "HostMountFailed"
 	reasonImageAccessDenied     = "ImageAccessDenied"
 	reasonImageCorrupt          = "ImageCorrupt"
 	reasonImageNotFound         = "ImageNotFound"
@@ -68,6 +69,7 @@ var causes = []struct {
 	{image.ErrDenied, reasonImageAccessDenied, needsPerson},
 	{image.ErrCorrupt, reasonImageCorrupt, needsPerson},
 	{image.ErrPlatform, reasonImageUnusable, needsPerson},
+	{nspawn.ErrMisplaced, reasonImageUnusable, needsPerson},
 	{programs.ErrSettings, reasonInvalidSpec, needsPerson},
 	{download.ErrNoChecksum, reasonChecksumMissing, needsPerson},
 	{download.ErrMismatch, reasonChecksumMismatch, needsPerson},

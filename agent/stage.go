@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -26,10 +25,8 @@ const examineTimeout = time.Minute
 func stage(ctx context.Context, state hostpath.State, next *commit, c contents) error {
 	next.Image, next.Spec.ImageDigest = c.image, c.image.Digest
 	spec := next.Spec
-	for _, mount := range spec.HostMounts {
-		if _, err := os.Stat(mount.Host); err != nil {
-			return newProblem(reasonHostPathMissing, needsPerson, "spec.template.agent.hostMounts: %v", err)
-		}
+	if _, err := hostBinds(state, spec.HostMounts); err != nil {
+		return newProblem(reasonHostMountFailed, needsPerson, "%v", err)
 	}
 	for _, d := range c.downloads {
 		next.Programs = append(next.Programs, program{Name: d.Name, Version: d.Version, SHA256: d.SHA256})

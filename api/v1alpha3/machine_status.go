@@ -85,7 +85,7 @@ const (
 	// certificate until the next approval, which removes it. It does not bear on readiness.
 	MachineConditionServingCertificateDenied = "ServingCertificateDenied"
 	// MachineConditionConfigurationPending is True while no MachineConfiguration gives the Machine a version. A host
-	// waits for one only if spec.configurationRef is set.
+	// that joins waits for one, unless the reason is ReasonNoneSelected.
 	MachineConditionConfigurationPending = "ConfigurationPending"
 	// MachineConditionSSHReachable tells whether the last attempt at spec.ssh got through.
 	MachineConditionSSHReachable = "SSHReachable"
