@@ -32,8 +32,10 @@ import (
 	"github.com/berth-project/berth/internal/controller/nodelabels"
 	"github.com/berth-project/berth/internal/controller/ondelete"
 	"github.com/berth-project/berth/internal/controller/phase"
+	"github.com/berth-project/berth/internal/controller/rollouts"
 	"github.com/berth-project/berth/internal/controller/tokensweep"
 	"github.com/berth-project/berth/internal/controller/versions"
+	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -62,6 +64,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 	if err != nil {
 		return err
 	}
+	desk := dispatch.NewDesk(mgr)
 	if err := errors.Join(
 		addHealth(mgr, listen.Health, ready),
 		account.Add(mgr),
@@ -71,11 +74,12 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		deadlines.Add(mgr),
 		departure.Add(mgr),
 		expiry.Add(mgr),
-		fanout.Add(ctx, mgr),
+		fanout.Add(ctx, mgr, desk),
 		history.Add(mgr),
 		nodelabels.Add(mgr),
 		ondelete.Add(mgr),
 		phase.Add(mgr),
+		rollouts.Add(mgr, desk),
 		tokensweep.Add(mgr),
 		versions.Add(mgr),
 	); err != nil {

@@ -85,7 +85,7 @@ func (r *rollout) findHalts() {
 		if known, exists := r.halts.versions[version]; exists && f.laterThan(known) {
 			r.halts.versions[version] = f
 		}
-		if h != nil && h.desired() == version {
+		if h != nil && h.desired() == version && h.runs() != version {
 			r.halts.machines[h] = f
 		}
 	}
@@ -112,7 +112,10 @@ func (r *rollout) findHalts() {
 
 // destinationOf is the agent's word on the version that a NodeRepave was moving to, or "".
 func destinationOf(op *v1alpha3.MachineOperation) string {
-	return ""
+	if len(op.Status.Targets) == 0 {
+		return ""
+	}
+	return op.Status.Targets[0].VersionName
 }
 
 func (r *rollout) stillAsked(a *attempt) bool { return a.stillPending() && a.host.follows == r }

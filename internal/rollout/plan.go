@@ -97,7 +97,7 @@ func (r *rollout) justCancelled(a *attempt) bool {
 }
 
 // admit fills the free places. Until an update has succeeded once, only one Machine at a time tries it.
-func (r *rollout) admit(turns []turn, free int) (start []*v1alpha3.MachineOperation) {
+func (r *rollout) admit(turns []turn, free int) (start []Start) {
 	if free <= 0 {
 		return nil
 	}
@@ -119,7 +119,7 @@ func (r *rollout) admit(turns []turn, free int) (start []*v1alpha3.MachineOperat
 	for _, t := range turns {
 		v := t.host.desired()
 		if len(start) < free && (!onTrial.Has(v) || proven[v] != "" && !t.host.pending().Disruption.Exceeds(proven[v])) {
-			start = append(start, r.newAttempt(t))
+			start = append(start, Start{r.newAttempt(t), t.host.Machine, r.history.Number(t.host.Status.DesiredConfiguration.Version)})
 			onTrial.Insert(v)
 		}
 	}

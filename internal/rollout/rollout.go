@@ -47,9 +47,16 @@ type Plan struct {
 	Delete []*v1alpha3.MachineOperation
 	// Release holds operations that no longer need the Finalizer.
 	Release []*v1alpha3.MachineOperation
-	Start   []*v1alpha3.MachineOperation
+	Start   []Start
 	// Again is when time alone may change the plan, or zero.
 	Again time.Time
+}
+
+// Start is an operation to make, with the objects that it was worked out from.
+type Start struct {
+	Operation *v1alpha3.MachineOperation
+	Machine   *v1alpha3.Machine
+	Version   *v1alpha3.MachineConfigurationVersion
 }
 
 // Survey reports on the configuration of a name, if there is one.

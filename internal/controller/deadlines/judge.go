@@ -10,6 +10,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/internal/rollout"
 )
 
 // The reasons of the Completed condition that only this package gives.
@@ -18,7 +19,7 @@ const (
 	reasonMachineDeleted  = "MachineDeleted"
 	reasonNoHost          = "NoHost"
 	reasonHostReset       = "HostReset"
-	reasonRunLimit        = "RunLimitExceeded"
+	reasonRunLimit        = rollout.ReasonRunLimit
 )
 
 // headStart is the agent's time to claim an operation before Pending is written, which would make its claim conflict.
@@ -113,7 +114,7 @@ func (v verdict) status(op *v1alpha3.MachineOperation, now time.Time) v1alpha3.M
 		p.Started = at.Time
 	}
 	if targets := op.Status.Targets; len(targets) > 0 {
-		p.Step, p.BootID = operation.Step(targets[0].Stage), targets[0].BootID
+		p.Step, p.BootID, p.Version = operation.Step(targets[0].Stage), targets[0].BootID, targets[0].VersionName
 	}
 	if p.Over() {
 		p.Ended = now

@@ -8,15 +8,14 @@ import (
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
+	rules "github.com/berth-project/berth/internal/rollout"
 )
 
 // finalizer keeps a child until its parent has recorded how it ended. Without it, a missing child could be one that
@@ -56,37 +55,10 @@ func removingNode(child *v1alpha3.MachineOperation) bool {
 	return child.Status.Phase == v1alpha3.OperationPhaseComplete && fleet.AwaitsNodeRemoval(child)
 }
 
-// windDown is how long a deleted child still counts as busy: its agent may be in a step that cannot be cancelled.
-const windDown = 2 * time.Minute
-
 // mayDisrupt reports whether a child has to stay for the budgets of other parents. That includes one that is not
 // deleted, since the garbage collector comes to it only after its parent has gone.
 func mayDisrupt(child *v1alpha3.MachineOperation, now time.Time) bool {
-	if child.Status.IsTerminal() || !operation.Disrupts(child.Spec.OperationKind) {
-		return false
-	}
-	deleted := child.DeletionTimestamp
-	return deleted == nil || child.Status.Phase == v1alpha3.OperationPhaseInProgress && now.Before(deleted.Add(windDown))
-}
-
-func (r *reconciler) createChild(ctx context.Context, parent *v1alpha3.MachineOperation, m member) error {
-	child := newChild(parent, m)
-	r.unseen.Insert(child.Name) // Even a request that fails may have gone through.
-	return r.client.Create(ctx, child)
-}
-
-// caughtUp reports whether the cache has every child that this replica has made, so that a budget can be counted.
-func (r *reconciler) caughtUp(ctx context.Context) (bool, error) {
-	for name := range r.unseen {
-		var child v1alpha3.MachineOperation
-		if r.client.Get(ctx, client.ObjectKey{Name: name}, &child) != nil {
-			if err := r.live.Get(ctx, client.ObjectKey{Name: name}, &child); !apierrors.IsNotFound(err) {
-				return false, err
-			}
-		}
-		r.unseen.Delete(name)
-	}
-	return true, nil
+	return operation.Disrupts(child.Spec.OperationKind) && rules.Unfinished(child, now)
 }
 
 // release lifts the finalizer from the children, except those that are still needed. Each write brings the
@@ -99,10 +71,7 @@ func (r *reconciler) release(ctx context.Context, children []v1alpha3.MachineOpe
 			continue
 		}
 		left--
-		freed := child.DeepCopy()
-		controllerutil.RemoveFinalizer(freed, finalizer)
-		patch := client.MergeFromWithOptions(child, client.MergeFromWithOptimisticLock{})
-		if err := fleet.IgnoreStale(r.client.Patch(ctx, freed, patch)); err != nil {
+		if err := r.desk.Release(ctx, child, finalizer); err != nil {
 			return err
 		}
 	}

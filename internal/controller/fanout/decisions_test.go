@@ -40,7 +40,7 @@ func TestMachinesThatAreDownGoLast(t *testing.T) {
 
 func TestDeletedChildWindsDown(t *testing.T) {
 	now := time.Now()
-	just, long := new(metav1.NewTime(now)), new(metav1.NewTime(now.Add(-windDown)))
+	just, long := new(metav1.NewTime(now)), new(metav1.NewTime(now.Add(-2*time.Minute)))
 	for _, tc := range []struct {
 		kind    v1alpha3.OperationKind
 		phase   v1alpha3.OperationPhase

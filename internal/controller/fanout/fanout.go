@@ -14,37 +14,31 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
 )
 
-const (
-	// recheck is how often a parent looks at the Machines, the other operations and the clock. In a large fleet that
-	// is less work than a look at each change.
-	recheck = 2 * time.Second
-	// catchUp is a wait for the cache.
-	catchUp = 50 * time.Millisecond
-)
+// recheck is how often a parent looks at the Machines, the other operations and the clock. In a large fleet that is
+// less work than a look at each change.
+const recheck = 2 * time.Second
 
-// reconciler has one worker, so that no two parents ever spend the same room in a budget.
 type reconciler struct {
 	client client.Client
 	live   client.Reader
+	desk   *dispatch.Desk
 
 	snapshots map[types.UID]snapshot
-	// unseen names the children that were made and may not be in the cache yet.
-	unseen sets.Set[string]
 }
 
 // Add runs this concern on the leader.
-func Add(ctx context.Context, mgr ctrl.Manager) error {
+func Add(ctx context.Context, mgr ctrl.Manager, desk *dispatch.Desk) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha3.MachineOperation{}, byFamily, indexFamily); err != nil {
 		return err
 	}
@@ -55,16 +49,11 @@ func Add(ctx context.Context, mgr ctrl.Manager) error {
 			}
 			return nil
 		})).
-		Complete(&reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), snapshots: map[types.UID]snapshot{}, unseen: sets.New[string]()})
+		Complete(desk.Seat(&reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), desk: desk, snapshots: map[types.UID]snapshot{}}))
 }
 
 // Reconcile takes a parent's UID for a name, by which its children are found even after it is gone.
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	if ok, err := r.caughtUp(ctx); err != nil {
-		return ctrl.Result{}, err
-	} else if !ok {
-		return ctrl.Result{RequeueAfter: catchUp}, nil
-	}
 	// Children are read first, so that the parent of each is in the cache if it still exists.
 	children, err := r.indexed(ctx, req.Name)
 	if err != nil {
@@ -182,7 +171,7 @@ func (r *reconciler) carryOut(ctx context.Context, own rollout, d decision) (obs
 	}
 	for _, i := range d.start {
 		m := &own.members[i]
-		if err := r.createChild(ctx, own.op, *m); err != nil {
+		if err := r.desk.Create(ctx, newChild(own.op, *m)); err != nil {
 			if len(own.at(running)) > 0 {
 				ctrl.LoggerFrom(ctx).Error(err, "cannot create a child operation", "machine", m.name)
 				break

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -13,6 +14,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
+	rules "github.com/berth-project/berth/internal/rollout"
 )
 
 // byFamily indexes children by their parent's UID, and the parents that are not over under openParents.
@@ -98,10 +100,13 @@ func (r *reconciler) observe(ctx context.Context, parent *v1alpha3.MachineOperat
 
 func (r *reconciler) busyMachines(ctx context.Context) (sets.Set[string], error) {
 	ops, err := fleet.AllOpenOperations(ctx, r.client)
-	busy := sets.New[string]()
+	busy, now := sets.New[string](), time.Now()
 	for i := range ops {
-		if operation.Disrupts(ops[i].Spec.OperationKind) {
-			busy.Insert(ops[i].Spec.MachineRef)
+		op := &ops[i]
+		// The repave for a deleted Node may wait for weeks. Its Machine counts as down, a wait that has a limit.
+		dormant := op.Spec.OperationKind == v1alpha3.OperationNodeRepave && family(op) == "" && rules.Dormant(op, now)
+		if mayDisrupt(op, now) && !dormant {
+			busy.Insert(op.Spec.MachineRef)
 		}
 	}
 	return busy, err

@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
+	rules "github.com/berth-project/berth/internal/rollout"
 )
 
 // host is the state of a Machine, whatever the cause.
@@ -42,10 +43,7 @@ type rollout struct {
 }
 
 // limit is maxUnavailable as a number.
-func (r rollout) limit() int {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(r.op.Spec.MaxUnavailable, len(r.members), false)
-	return max(n, 1)
-}
+func (r rollout) limit() int { return rules.Limit(r.op.Spec.MaxUnavailable, len(r.members)) }
 
 func (r rollout) at(t turn) (names []string) {
 	for _, m := range r.members {
@@ -124,8 +122,7 @@ const (
 // obstacle is why a parent with Machines waiting has none running.
 type obstacle struct{ reason, message string }
 
-// batch bounds the requests of one pass, so that one parent does not hold up the others.
-const batch = 100
+const batch = dispatch.Batch
 
 // decision holds indexes of members.
 type decision struct {
