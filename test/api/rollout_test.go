@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/operation"
@@ -156,9 +155,13 @@ func TestRolloutKeepsToItsBudgetAndPassesOver(t *testing.T) {
 	r.settles(0, 2)
 
 	t.Log("A selector counts the rollout's Machines, and a blocked or deleted Machine frees its place.")
-	reboot := placeOrder(t, r.c, opSpec{OperationKind: "NodeRepave", MachineSelector: &metav1.LabelSelector{MatchLabels: r.token().Labels}})
-	awaitOrder(t, r.c, reboot, "Blocked", "OtherOperations", r.workers[2].name)
-	succeed(t, r.c.Client.Delete(t.Context(), reboot))
+	for _, i := range []int{2, 4} {
+		editMachine(t, r.c, r.workers[i].name, `{"metadata":{"labels":{"pool":"`+r.name+`"}}}`)
+	}
+	selected := pool{r.c, map[string]string{"pool": r.name}, []worker{r.workers[2], r.workers[4]}}
+	parent := selected.order(t, opSpec{OperationKind: "NodeRepave"}, "")
+	awaitOrder(t, r.c, parent, "Blocked", "OtherOperations", r.workers[2].name)
+	succeed(t, r.c.Client.Delete(t.Context(), parent))
 	r.ends(2, ops[2], operation.ReasonBlocked, "the budget of shop/till allows no eviction")
 	last := r.worksOn(3, 4)[4]
 	r.workers[3].reportsAt(t, ops[3], operation.ConfirmNode, opInProgress, "settling")
@@ -255,8 +258,22 @@ func TestRolloutKeepsToStrategyWindowAndPause(t *testing.T) {
 	r.ends(0, r.worksOn(0)[0], operation.ReasonRolledBack, "DNS does not answer")
 	r.is(v1alpha3.RolloutHalted, "the cluster's defaults")
 	r.lacks(0, 3, "good", v1alpha3.DisruptionLive)
-	r.worksOn(0)
+	r.updates(0, r.worksOn(0)[0], 3)
 	if c := meta.FindStatusCondition(r.version(3).Status.Conditions, v1alpha3.VersionConditionFailed); c != nil {
 		t.Errorf("the version has %+v", c)
 	}
+}
+
+func TestRolloutLeavesASelectorItsRoom(t *testing.T) {
+	t.Parallel()
+	r := newRolling(t, lab.API(t), 2, `{type: RollingUpdate}`)
+	all := pool{r.c, r.token().Labels, r.workers}
+	parent := all.order(t, opSpec{OperationKind: "NodeRepave"}, "")
+	all.await(t, parent, "rw")
+	r.relabel("2")
+	r.lacks(1, 2, "r2", v1alpha3.DisruptionRepave)
+	r.counts(v1alpha3.RolloutCounts{Total: 2, Updating: 1, Waiting: 1})
+	r.worksOn()
+	all.ends(t, parent, 0, opFailed)
+	r.worksOn(1)
 }
