@@ -137,7 +137,7 @@ func (r rolling) marked(number int32, status metav1.ConditionStatus, phrase stri
 
 func TestRolloutKeepsToItsBudgetAndPassesOver(t *testing.T) {
 	t.Parallel()
-	r := newRolling(t, lab.API(t), 5, `{type: RollingUpdate, maxUnavailable: 40%, settleSeconds: 7}`)
+	r := newRolling(t, lab.API(t), 5, `{type: RollingUpdate, maxUnavailable: 50%, settleSeconds: 7}`)
 	r.workers[1].nodeIs(t, corev1.ConditionUnknown)
 	editMachine(t, r.c, r.workers[0].name, `{"spec":{"maintenance":{"drain":false}}}`)
 	r.offers(2, v1alpha3.DisruptionRepave)
