@@ -93,7 +93,7 @@ func (r *rollout) replaced(a *attempt) bool {
 
 // justCancelled keeps a deleted operation for a moment. Without it, its Machine would be the next to be tried.
 func (r *rollout) justCancelled(a *attempt) bool {
-	return a.op.DeletionTimestamp != nil && r.stillAsked(a) && a.host.last == a && r.before(endOf(a.op).Add(firstBackOff))
+	return a.op.DeletionTimestamp != nil && !condemns(a.op) && r.stillAsked(a) && a.host.last == a && r.before(endOf(a.op).Add(firstBackOff))
 }
 
 // admit fills the free places. Until an update has succeeded once, only one Machine at a time tries it.

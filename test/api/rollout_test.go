@@ -192,13 +192,9 @@ func TestRolloutHalts(t *testing.T) {
 
 	t.Log("The halt outlives its operation, until a resume.")
 	succeed(t, r.c.Client.Delete(t.Context(), bad))
+	awaitGone(t, r.c, bad)
 	r.workers[0].nodeIs(t, corev1.ConditionUnknown)
-	r.await("the others to go on waiting", func(c *v1alpha3.MachineConfiguration) error {
-		if n := c.Status.Machines; n.Waiting < 2 || len(r.operations()) > 1 {
-			return fmt.Errorf("the counts are %+v", n)
-		}
-		return nil
-	})
+	r.counts(v1alpha3.RolloutCounts{Total: 3, Waiting: 2, PassedOver: 1})
 	r.worksOn()
 	r.resumes()
 	r.marked(2, metav1.ConditionFalse, "resumed")
