@@ -55,7 +55,7 @@ func TestJoinFromABundleWithNoRegistryInReach(t *testing.T) {
 	// Only hosts reach the lab's registry, so this one first stands in for the operator's computer.
 	var list string
 	for line := range strings.Lines(wantSuccess(t, c.Plugin(t, "images", "list", c.Busybox)).Stdout) {
-		if !strings.Contains(line, "# node image of Machine") { // Those are other tests', and some are broken on purpose.
+		if !strings.Contains(line, "# node image of ") { // Those are other tests', and some are broken on purpose.
 			list += line
 		}
 	}

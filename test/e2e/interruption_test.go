@@ -25,7 +25,10 @@ func TestJoinKilledAtAnyStepFinishesWhenRunAgain(t *testing.T) {
 	t.Parallel()
 	// The steps come from a real join, so that a new one is covered without being named here.
 	var steps []status.Step
-	t.Run("undisturbed", func(t *testing.T) { steps = decode[status.Host](t, lab.Host(t, lab.Pulled()).Join("-o", "json")).Steps })
+	t.Run("undisturbed", func(t *testing.T) {
+		lab.Long(t) // All the others wait for it.
+		steps = decode[status.Host](t, lab.Host(t, lab.Pulled()).Join("-o", "json")).Steps
+	})
 	if len(steps) == 0 {
 		t.Fatal("join reported no steps")
 	}
