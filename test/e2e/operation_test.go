@@ -82,20 +82,16 @@ func wantStarts(t *testing.T, h *lab.TestHost, hostBoots, machineStarts int) {
 
 // journalMoment names the instants just after a step is entered in the journal, and just before the next entry.
 func journalMoment(o lab.Opening) string {
-	var journal struct {
-		Data struct {
-			Current struct {
-				Progress operation.Progress
-				// Download and TryAgent write these in their middle.
-				Upgrade struct{ SHA256, Verdict json.RawMessage }
-			}
+	current := readState[struct {
+		Current struct {
+			Progress operation.Progress
+			// Download and TryAgent write these in their middle.
+			Upgrade struct{ SHA256, Verdict json.RawMessage }
 		}
-	}
+	}](o.Dir, hostpath.DefaultState.Journal()).Current
 	name := filepath.Base(hostpath.DefaultState.Journal())
-	raw, _ := os.ReadFile(filepath.Join(o.Dir, name))
-	_ = json.Unmarshal(raw, &journal) // Until the first operation there is none.
 	_, leaving := os.Lstat(filepath.Join(o.Dir, filepath.Base(hostpath.DefaultState.ResetMark())))
-	step, upgrade := string(journal.Data.Current.Progress.Step), journal.Data.Current.Upgrade
+	step, upgrade := string(current.Progress.Step), current.Upgrade
 	if (step == string(operation.Download) && upgrade.SHA256 != nil) || (step == string(operation.TryAgent) && upgrade.Verdict != nil) {
 		step = "the end of " + step
 	}
