@@ -27,27 +27,34 @@ func JournalArgs(stateDir, unit string) ([]string, error) {
 	return []string{"--directory=" + dir}, nil
 }
 
-// readLog returns what it can of a unit's own output.
+// readLog returns what it can of the last 200 entries that pass the filters, in the journal that holds a unit's log.
 func readLog(ctx context.Context, state hostpath.State, unit string, filters ...string) string {
 	args, err := JournalArgs(string(state), unit)
 	if err != nil {
 		return ""
 	}
-	args = slices.Concat(args, filters, []string{"--quiet", "--output=cat", "_SYSTEMD_UNIT=" + unit})
-	out, _ := exec.CommandContext(ctx, "journalctl", args...).Output()
+	out, _ := exec.CommandContext(ctx, "journalctl", slices.Concat(args, []string{"--quiet", "--output=cat", "--lines=200"}, filters)...).Output()
 	return string(out)
 }
 
 // lastLines quotes the end of what a unit has said since a time, as lines that follow a sentence.
-func lastLines(ctx context.Context, state hostpath.State, unit string, since time.Time) string {
+func lastLines(ctx context.Context, state hostpath.State, unit string, since time.Time) (text string) {
 	if unit == "" {
 		return ""
 	}
-	lines := condense(readLog(ctx, state, unit, "--lines=200", fmt.Sprintf("--since=@%d", since.Unix())))
-	if len(lines) == 0 {
-		return ""
+	quote := func(of, log string) {
+		if lines := condense(log); len(lines) > 0 {
+			text += "\nThe last lines of " + of + ":\n  " + strings.Join(lines, "\n  ")
+		}
 	}
-	return "\nThe last lines of " + unit + ":\n  " + strings.Join(lines, "\n  ")
+	recent := fmt.Sprintf("--since=@%d", since.Unix())
+	quote(unit, readLog(ctx, state, unit, recent, "_SYSTEMD_UNIT="+unit))
+	if unit == hostpath.MachineUnit {
+		// nspawn says nothing of why its machine ended. Of systemd's own lines, only those above routine may.
+		quote("the machine's journal", readLog(ctx, state, node.SetupUnit, recent,
+			"_TRANSPORT=stdout", "_TRANSPORT=syslog", "+", "PRIORITY=0", "PRIORITY=1", "PRIORITY=2", "PRIORITY=3", "PRIORITY=4"))
+	}
+	return text
 }
 
 // condense leaves out stack traces, mere information where there are errors, and all but the last time that a unit
@@ -77,7 +84,7 @@ func lastWords(ctx context.Context, state hostpath.State, unit string) string {
 	if unit == node.SetupUnit {
 		more = "see `berth logs berth-setup`"
 	}
-	if line := tellingLine(readLog(ctx, state, unit, "--lines=200")); line != "" {
+	if line := tellingLine(readLog(ctx, state, unit, "_SYSTEMD_UNIT="+unit)); line != "" {
 		return ": " + line + " (" + more + ")"
 	}
 	return "; " + more
