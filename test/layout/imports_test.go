@@ -14,9 +14,9 @@ const module = "github.com/berth-project/berth/"
 // ends in a slash stands for all below it.
 var allowed = map[string]string{
 	"agent": `agent/internal/download agent/internal/preload api/v1alpha3 bootstrap controllerlink
-		internal/config internal/cri internal/durable internal/egress internal/enroll
-		internal/fetch internal/hostpath internal/image internal/ledger internal/lockfile
-		internal/network internal/node internal/operation internal/programs
+		internal/checkpoint internal/config internal/cri internal/durable internal/egress
+		internal/enroll internal/fetch internal/hostpath internal/image internal/ledger
+		internal/lockfile internal/network internal/node internal/operation internal/programs
 		internal/programs/download internal/resolve internal/selinux internal/status
 		internal/systemd internal/version nspawn`,
 	"agent/internal/download": `internal/durable internal/fetch`,
@@ -28,14 +28,16 @@ var allowed = map[string]string{
 		internal/version packaging/units tpm`,
 	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
 		internal/fetch internal/hostpath internal/textfile internal/version tpm`,
+	"internal/assign":          `api/v1alpha3`,
 	"internal/ca":              `internal/enroll`,
+	"internal/checkpoint":      `internal/durable`,
 	"internal/cli/egressflags": `internal/egress`,
 	"internal/cli/host": `agent bootstrap controllerlink internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/config internal/egress internal/enroll internal/hostpath
 		internal/image internal/image/oci internal/lockfile internal/resolve internal/selinux
 		internal/status internal/systemd internal/textfile internal/version nspawn`,
 	"internal/cli/output": ``,
-	"internal/cli/plugin": `api/v1alpha3 internal/ca internal/cli/egressflags internal/cli/output
+	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/ca internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress
 		internal/enroll internal/image/oci internal/image/transfer internal/jointoken
 		internal/node internal/operation internal/resolve internal/sshinstall internal/textfile
@@ -44,19 +46,22 @@ var allowed = map[string]string{
 	"internal/clusterconfig":  `internal/egress internal/node`,
 	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/resolve
 		internal/textfile tpm`,
-	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/fleet`,
+	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet`,
 	// One rule for all of the controller's concerns, none of which may import another.
-	"internal/controller/": `api/v1alpha3 internal/ca internal/clusterconfig internal/enroll internal/fleet
-		internal/jointoken internal/node internal/operation packaging/installscript
+	"internal/controller/": `api/v1alpha3 internal/assign internal/ca internal/clusterconfig internal/dispatch
+		internal/egress internal/enroll internal/fleet internal/image/oci internal/jointoken
+		internal/node internal/operation internal/resolve internal/rollout packaging/installscript
 		packaging/manifests tpm`,
-	"internal/cri":               ``,
-	"internal/durable":           ``,
-	"internal/egress":            ``,
-	"internal/enroll":            `tpm`,
-	"internal/erase":             ``,
-	"internal/fetch":             ``,
-	"internal/firewall":          ``,
-	"internal/fleet":             `api/v1alpha3 internal/clusterconfig internal/node internal/operation`,
+	"internal/cri":      ``,
+	"internal/dispatch": `api/v1alpha3 internal/fleet`,
+	"internal/durable":  ``,
+	"internal/egress":   ``,
+	"internal/enroll":   `tpm`,
+	"internal/erase":    ``,
+	"internal/fetch":    ``,
+	"internal/firewall": ``,
+	"internal/fleet": `api/v1alpha3 internal/assign internal/clusterconfig internal/enroll internal/node
+		internal/operation`,
 	"internal/golden":            ``,
 	"internal/hostpath":          ``,
 	"internal/image":             `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
@@ -68,14 +73,15 @@ var allowed = map[string]string{
 	"internal/ledger":            `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
 	"internal/lockfile":          ``,
 	"internal/network":           ``,
-	"internal/node":              `internal/egress internal/programs`,
+	"internal/node":              `api/v1alpha3 internal/egress internal/programs`,
 	"internal/operation":         `api/v1alpha3 internal/enroll`,
 	"internal/parts":             `internal/durable internal/programs internal/programs/download`,
 	"internal/programs":          ``,
 	"internal/programs/download": `internal/fetch internal/image internal/programs internal/textfile`,
 	"internal/residue":           `internal/durable internal/erase internal/lockfile`,
-	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/node
-		internal/programs`,
+	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath
+		internal/node internal/programs internal/textfile`,
+	"internal/rollout": `api/v1alpha3 internal/assign internal/operation`,
 	"internal/selinux": ``,
 	"internal/sshinstall": `api/v1alpha3 internal/config internal/enroll internal/jointoken internal/sshinstall/remote
 		internal/userdata tpm`,
@@ -94,7 +100,7 @@ var allowed = map[string]string{
 	"packaging/images":           `internal/parts packaging/controllerimage packaging/manifests packaging/nodeimage`,
 	"packaging/installscript":    ``,
 	"packaging/manifests":        `internal/clusterconfig internal/version packaging/crds`,
-	"packaging/nodeimage":        `internal/parts`,
+	"packaging/nodeimage":        `internal/clusterconfig internal/parts`,
 	"packaging/units":            `internal/hostpath`,
 	"tpm":                        ``,
 }
