@@ -44,7 +44,7 @@ rollout is paused or halted. Workload data and pulled images stay.`,
 	f := o.cmd.Flags()
 	f.Duration(parameterFlags[operation.ParamSettle], operation.DefaultSettle, "how long the node must stay healthy before the change counts")
 	f.Duration(parameterFlags[operation.ParamHealthTimeout], operation.DefaultHealthTimeout, "how long the node has to become healthy before it goes back")
-	f.String(parameterFlags[operation.ParamUpTo], "", "disturb the node as little as will do, and at most by this `much`: Live, Restart or Repave (default: always repave)")
+	f.String(parameterFlags[operation.ParamUpTo], "", "disturb the node as little as will do, and at most to this `level`: Live, Restart or Repave (default: always repave)")
 	return o.cmd
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -21,7 +20,7 @@ import (
 func rolloutCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := group(&cobra.Command{Use: "rollout", Short: "Preview, follow, pause and undo the changes of a MachineConfiguration"})
 	cmd.AddCommand(
-		rolloutStatusCommand(kube), rolloutHistoryCommand(kube),
+		rolloutPlanCommand(kube), rolloutStatusCommand(kube), rolloutHistoryCommand(kube),
 		rolloutPauseCommand(kube), rolloutResumeCommand(kube), rolloutUndoCommand(kube),
 	)
 	return cmd
@@ -51,17 +50,15 @@ type lineage struct {
 	versions assign.History
 }
 
-// lineage reads the configuration first, so that its status names no version that is too new to be in the list.
 func (c *cluster) lineage(cmd *cobra.Command, name string) (lineage, error) {
-	configuration, err := c.configuration(cmd.Context(), cmd, name)
-	if err != nil {
-		return lineage{}, err
+	all, err := c.lineages(cmd.Context())
+	if i := slices.IndexFunc(all, func(l lineage) bool { return l.Name == name }); err == nil && i >= 0 {
+		return all[i], nil
 	}
-	versions, err := listAll[v1alpha3.MachineConfigurationVersion](cmd.Context(), c, versionsResource, metav1.ListOptions{}, nil)
-	return lineageOf(configuration, versions), err
+	return lineage{}, cmp.Or(err, noConfiguration(cmd, name))
 }
 
-// lineages reads every configuration.
+// lineages reads the configurations first, so that no status names a version that is too new to be in the list.
 func (c *cluster) lineages(ctx context.Context) (all []lineage, err error) {
 	configurations, err := listAll[v1alpha3.MachineConfiguration](ctx, c, configurationsResource, metav1.ListOptions{}, nil)
 	if err != nil {
@@ -77,18 +74,9 @@ func (c *cluster) lineages(ctx context.Context) (all []lineage, err error) {
 // missingError says that a configuration does not exist.
 type missingError struct{ error }
 
-func (c *cluster) configuration(ctx context.Context, cmd *cobra.Command, name string) (*v1alpha3.MachineConfiguration, error) {
-	// Unlike a get, a list tells a missing object from a missing kind.
-	list, err := listAs[v1alpha3.MachineConfigurationList](ctx, c.dynamic.Resource(configurationsResource), metav1.ListOptions{FieldSelector: "metadata.name=" + name})
-	switch {
-	case apierrors.IsNotFound(err):
-		return nil, errNotInstalled
-	case err != nil:
-		return nil, fmt.Errorf("read MachineConfiguration %s: %w", name, err)
-	case len(list.Items) == 0:
-		return nil, missingError{fmt.Errorf("there is no MachineConfiguration %s; see `%s`", name, kubectlLine(cmd, "get", "machineconfigurations"))}
-	}
-	return &list.Items[0], nil
+// noConfiguration takes an empty name for any.
+func noConfiguration(cmd *cobra.Command, name string) error {
+	return missingError{fmt.Errorf("there is no %s; see `%s`", strings.TrimSpace("MachineConfiguration "+name), kubectlLine(cmd, "get", "machineconfigurations"))}
 }
 
 func lineageOf(configuration *v1alpha3.MachineConfiguration, all []v1alpha3.MachineConfigurationVersion) lineage {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/cli/output"
+	"github.com/berth-project/berth/internal/rollout"
 )
 
 // controlManager owns status.control, and nothing that a manifest holds.
@@ -30,8 +31,8 @@ var controlRetries = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.2, 
 // steering is one change of a rollout's control.
 type steering struct {
 	lineage
-	cmd *cobra.Command
-	now time.Time
+	cmd     *cobra.Command
+	cluster *cluster
 	// next starts as what is stored.
 	next v1alpha3.RolloutControl
 	said []string
@@ -73,7 +74,7 @@ func steer(kube *genericclioptions.ConfigFlags, cmd *cobra.Command, decide func(
 			if err != nil {
 				return err
 			}
-			s := &steering{lineage: l, cmd: cmd, now: c.clock.now(), next: l.control()}
+			s := &steering{lineage: l, cmd: cmd, cluster: c, next: l.control()}
 			if err := decide(s); err != nil {
 				return fmt.Errorf("nothing was done: %w", err)
 			}
@@ -152,30 +153,29 @@ func rolloutResumeCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 }
 
 func (s *steering) resume() error {
+	f, err := s.cluster.fleet(s.cmd.Context())
+	if err != nil {
+		return err
+	}
 	// Times are stored in whole seconds, and a failure in this very second is meant too.
-	at := s.now.Truncate(time.Second)
-	for _, v := range s.versions {
-		if failed := failure(v); failed != nil && !failed.LastTransitionTime.Time.Before(at) {
-			at = failed.LastTransitionTime.Add(time.Second)
-		}
+	at := s.cluster.clock.now().Truncate(time.Second)
+	found, _ := rollout.Survey(f, s.Name, at)
+	if !found.FailedAt.Before(at) {
+		at = found.FailedAt.Truncate(time.Second).Add(time.Second)
 	}
 	if before := s.next.ResumedAt; before != nil && before.After(at) && before.Sub(at) < time.Minute {
 		at = before.Time
 	}
-	target := s.latest()
-	if undo := s.undo(); undo != nil {
-		target = undo.To
-	}
 	switch {
-	case failure(s.version(target)) != nil:
-		s.tell("Resumed the rollout of %s. Version %d, which has failed, is tried again.", s.Name, target)
+	case found.Reason == v1alpha3.RolloutHalted:
+		s.tell("Resumed the rollout of %s. What has failed is tried again.", s.Name)
 	case s.next.Paused:
 		s.tell("Resumed the rollout of %s.", s.Name)
 	default:
-		s.tell("The rollout of %s was not paused. Failures so far no longer hold it up.", s.Name)
+		s.tell("The rollout of %s was not paused. Machines that were passed over are tried again now.", s.Name)
 	}
-	if s.undo() != nil {
-		s.tell("The undo to version %d still holds. To lift it: %s", target, s.line("undo", "--lift"))
+	if undo := s.undo(); undo != nil {
+		s.tell("The undo to version %d still holds. To lift it: %s", undo.To, s.line("undo", "--lift"))
 	}
 	s.next.Paused, s.next.ResumedAt = false, new(metav1.NewTime(at))
 	return nil

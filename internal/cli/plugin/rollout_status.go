@@ -19,8 +19,12 @@ import (
 	"github.com/berth-project/berth/internal/cli/output"
 )
 
-// restFactor keeps the wait from reading a large cluster without a break: it rests this many times as long as it read.
-const restFactor = 5
+const (
+	// restFactor keeps the wait from reading a large cluster without a break: it rests this many times as long as it read.
+	restFactor = 5
+	// stillness is longer than the gaps between two Machines' updates.
+	stillness = 10 * time.Second
+)
 
 // statusRun is the command line of `rollout status`.
 type statusRun struct {
@@ -89,10 +93,12 @@ func (s *statusRun) await(c *cluster) (*statusReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	for explained := false; !report.over() && !s.noWait; {
+	for explained, moved := false, began; !report.over() && !s.noWait; {
 		if err == nil {
 			// Nothing may happen for days now, so say why before the wait is over.
-			if !explained && report.standsStill() {
+			if !report.standsStill() {
+				moved = time.Now()
+			} else if !explained && time.Since(moved) > stillness {
 				explained = true
 				p.erase()
 				report.print(p.w, s.all)

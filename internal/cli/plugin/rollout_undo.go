@@ -50,14 +50,15 @@ func checkVersionNumber(number int32) error {
 }
 
 // goBack chooses the version itself if number is zero.
-func (s *steering) goBack(number int32) (err error) {
+func (s *steering) goBack(number int32) error {
 	latest := s.version(s.latest())
 	if s.accepted() == nil && (latest == nil || !equality.Semantic.DeepEqual(latest.Spec.Template, s.Spec.Template)) {
 		return errEditUnseen
 	}
 	if number == 0 {
-		if number, err = s.lastGood(); err != nil {
-			return err
+		var found bool
+		if number, found = s.lastGood(); !found {
+			return fmt.Errorf("%s has no earlier version that was deployed and has not failed; see `%s`, or correct the template", s.Name, s.line("history"))
 		}
 	}
 	v := s.version(number)
@@ -94,22 +95,22 @@ func (s *steering) goBack(number int32) (err error) {
 }
 
 // lastGood is the newest deployed version before the newest deployed one that has neither failed nor been undone.
-func (s *steering) lastGood() (int32, error) {
+func (l lineage) lastGood() (number int32, found bool) {
 	good := func(v *v1alpha3.MachineConfigurationVersion) bool {
 		return v != nil && v.Status.Deployed && failure(v) == nil
 	}
-	if undo := s.undo(); undo != nil && good(s.version(undo.To)) {
-		return undo.To, nil
+	if undo := l.undo(); undo != nil && good(l.version(undo.To)) {
+		return undo.To, true
 	}
-	former, earlier := s.control().Undo, false
-	for _, v := range s.versions {
+	former, earlier := l.control().Undo, false
+	for _, v := range l.versions {
 		undone := former != nil && former.To < v.Spec.Version && v.Spec.Version <= former.From
 		if earlier && good(v) && !undone {
-			return v.Spec.Version, nil
+			return v.Spec.Version, true
 		}
 		earlier = earlier || v.Status.Deployed
 	}
-	return 0, fmt.Errorf("%s has no earlier version that was deployed and has not failed; see `%s`, or correct the template", s.Name, s.line("history"))
+	return 0, false
 }
 
 func (s *steering) lift() {

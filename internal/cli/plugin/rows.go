@@ -35,9 +35,7 @@ func printRows(w io.Writer, indent, header string, rows []row, all bool) {
 	})
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	if header != "" {
-		fmt.Fprintln(table, indent+header)
-	}
+	fmt.Fprintln(table, indent+header)
 	hidden := 0
 	for i, g := range groups {
 		// The first row of each rank is always shown, so that many of one kind hide no other.
