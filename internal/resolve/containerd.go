@@ -18,7 +18,8 @@ const (
 	criPlugin = "io.containerd.grpc.v1.cri"
 	runcShim  = "io.containerd.runc.v2"
 	// inCRI starts a key of that plugin. Here a space parts the names in a key, since those have dots.
-	inCRI = "plugins " + criPlugin + " "
+	inCRI    = "plugins " + criPlugin + " "
+	runcType = inCRI + "containerd runtimes runc runtime_type"
 )
 
 // ownContainerdKeys are refused with all below them.
@@ -28,7 +29,7 @@ var ownContainerdKeys = []struct {
 }{
 	{"the agent and the kubelet rely on it", []string{
 		"root", "state", "disabled_plugins", "grpc address", "ttrpc address",
-		inCRI + "cni bin_dir", inCRI + "cni bin_dirs", inCRI + "cni conf_dir", inCRI + "containerd runtimes runc runtime_type",
+		inCRI + "cni bin_dir", inCRI + "cni bin_dirs", inCRI + "cni conf_dir", runcType,
 		inCRI + "disable_apparmor", inCRI + "restrict_oom_score_adj", inCRI + "image_pull_with_sync_fs",
 		inCRI + "systemd_cgroup", inCRI + "containerd default_runtime",
 	}},
@@ -46,13 +47,16 @@ func containerdOverlay(given *v1alpha3.ContainerdSpec, faults *Faults) node.Cont
 		return ""
 	}
 	const field = inAgent + "containerd.dropIns"
-	all := node.Table{}
+	all, earlier := node.Table{}, len(*faults)
 	for i, dropIn := range given.DropIns {
 		table, mistakes := parseDropIn(dropIn.Content)
 		for _, err := range mistakes {
 			faults.check(fmt.Sprintf("%s[%d].content", field, i), err)
 		}
 		node.MergeTables(all, table)
+	}
+	if len(*faults) > earlier {
+		return "" // What follows relies on tables where Berth has its own.
 	}
 	faults.check(field, completeRuntimes(all))
 	text, err := toml.Marshal(all)
@@ -83,6 +87,9 @@ func parseDropIn(content string) (node.Table, []error) {
 func checkTable(table node.Table, parent []string) (mistakes []error) {
 	for _, name := range slices.Sorted(maps.Keys(table)) {
 		key := append(slices.Clone(parent), name)
+		if slices.Equal(key, strings.Fields(runcType)) && table[name] == runcShim {
+			continue // Guides to other runtimes repeat this beside their own.
+		}
 		below, isTable := table[name].(node.Table)
 		if err := checkContainerdKey(key, isTable); err != nil {
 			mistakes = append(mistakes, fmt.Errorf("%s %w", dotted(key), err))

@@ -45,8 +45,8 @@ func filePath(text string, earlier []node.ExtraFile, mounts []node.HostMount) (s
 		}
 	}
 	for _, m := range mounts {
-		if node.Within(name, node.FollowUsualLinks(m.Machine)) {
-			return "", fmt.Errorf("would be hidden by the host mount at %s", m.Machine)
+		if node.Overlap(name, node.FollowUsualLinks(m.Machine)) {
+			return "", fmt.Errorf("cannot be there together with the host mount at %s", m.Machine)
 		}
 	}
 	return name, node.CheckFilePath(name)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -90,16 +91,25 @@ func featureGates(value []byte) error {
 	if json.Unmarshal(value, &gates) != nil {
 		return errors.New("must be a map of names to true or false")
 	}
-	if on, set := gates["RotateKubeletServerCertificate"]; set && !on {
-		return errors.New("cannot turn off RotateKubeletServerCertificate, which the node's identity rests on")
+	const needed = "RotateKubeletServerCertificate"
+	on, set := gates[needed]
+	if set && !on {
+		return fmt.Errorf("cannot turn off %s, which the node's identity rests on", needed)
+	}
+	if beta, all := gates["AllBeta"]; all && !beta && !set {
+		return fmt.Errorf("AllBeta would turn off a gate that the node's identity rests on; add %s: true", needed)
 	}
 	return nil
 }
 
+var fieldName = regexp.MustCompile(`^[a-z][A-Za-z0-9]{0,62}$`)
+
+// checkKubeletKey also knows a key that is spelled like its flag.
 func checkKubeletKey(key string, value []byte) error {
+	letters := strings.NewReplacer("-", "", "_", "").Replace(key)
 	for _, group := range kubeletKeys {
 		for known := range strings.FieldsSeq(group.keys) {
-			if !strings.EqualFold(key, known) {
+			if !strings.EqualFold(letters, known) {
 				continue
 			}
 			if err := group.check(value); err != nil || key == known {
@@ -107,6 +117,9 @@ func checkKubeletKey(key string, value []byte) error {
 			}
 			return fmt.Errorf("a kubelet would ignore it; write %s", known)
 		}
+	}
+	if !fieldName.MatchString(key) {
+		return errors.New("is not the name of a KubeletConfiguration's field, such as maxPods; flags cannot be set, and parts are nested")
 	}
 	return nil
 }

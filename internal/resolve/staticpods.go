@@ -85,20 +85,27 @@ func decodePod(manifest []byte, pod *corev1.Pod) error {
 	case len(pod.Spec.Containers) == 0:
 		return errors.New("needs a container in spec.containers")
 	}
-	usesAPI := pod.Spec.ServiceAccountName != "" || len(pod.Spec.ImagePullSecrets) > 0
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if len(validation.IsDNS1123Label(c.Name)) > 0 || c.Image == "" {
 			return fmt.Errorf("the container %.80q needs an image, and a name of lower-case letters, digits and '-'", c.Name)
 		}
-		usesAPI = usesAPI || len(c.EnvFrom) > 0 || slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool {
-			return v.ValueFrom != nil && (v.ValueFrom.SecretKeyRef != nil || v.ValueFrom.ConfigMapKeyRef != nil)
-		})
 	}
-	for _, v := range pod.Spec.Volumes {
-		usesAPI = usesAPI || v.Secret != nil || v.ConfigMap != nil || v.PersistentVolumeClaim != nil
-	}
-	if usesAPI {
+	if usesAPI(pod.Spec) {
 		return errors.New("a static pod cannot use a ServiceAccount, Secret, ConfigMap or claim; use agent.files with a hostPath volume")
 	}
 	return nil
+}
+
+func usesAPI(pod corev1.PodSpec) bool {
+	variable := func(v corev1.EnvVar) bool {
+		return v.ValueFrom != nil && (v.ValueFrom.SecretKeyRef != nil || v.ValueFrom.ConfigMapKeyRef != nil)
+	}
+	container := func(c corev1.Container) bool { return len(c.EnvFrom) > 0 || slices.ContainsFunc(c.Env, variable) }
+	projection := func(p corev1.VolumeProjection) bool { return p.DownwardAPI == nil }
+	volume := func(v corev1.Volume) bool {
+		return v.Secret != nil || v.ConfigMap != nil || v.PersistentVolumeClaim != nil || v.Ephemeral != nil ||
+			(v.Projected != nil && slices.ContainsFunc(v.Projected.Sources, projection))
+	}
+	return pod.ServiceAccountName != "" || len(pod.ImagePullSecrets) > 0 || len(pod.ResourceClaims) > 0 ||
+		slices.ContainsFunc(slices.Concat(pod.InitContainers, pod.Containers), container) || slices.ContainsFunc(pod.Volumes, volume)
 }

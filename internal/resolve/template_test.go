@@ -150,6 +150,38 @@ func TestAnotherSpellingIsNoChange(t *testing.T) {
 	}
 }
 
+// These have the form in which other projects' guides and tools give them.
+func TestUsualTemplatesAreTaken(t *testing.T) {
+	for _, text := range []string{
+		dropInTemplate(`version = 2
+			[plugins."io.containerd.runtime.v1.linux"]
+			shim_debug = true
+			[CRI.containerd.runtimes.runc]
+			runtime_type = "io.containerd.runc.v2"
+			[CRI.containerd.runtimes.runsc]
+			runtime_type = "io.containerd.runsc.v1"`),
+		dropInTemplate(`[plugins]
+			[CRI]
+			enable_cdi = true
+			[CRI.containerd]
+			default_runtime_name = "nvidia"
+			[CRI.containerd.runtimes.nvidia]
+			runtime_type = "io.containerd.runc.v2"
+			[CRI.containerd.runtimes.nvidia.options]
+			BinaryName = "/usr/bin/nvidia-container-runtime"`),
+		`kubernetes: {kubelet: {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, syncFrequency: 0s, memorySwap: {},
+			logging: {flushFrequency: 0}, featureGates: {AllBeta: false, RotateKubeletServerCertificate: true}, ofALaterKubelet: 1}}`,
+		podTemplate(`{apiVersion: v1, kind: Pod, metadata: {name: vip, namespace: kube-system, creationTimestamp: null}, status: {},
+			spec: {hostNetwork: true, priorityClassName: system-node-critical, containers: [{name: c, image: i, resources: {}}],
+			volumes: [{name: v, hostPath: {path: /etc/vip}}, {name: w, projected: {sources: [{downwardAPI: {}}]}}]}}`),
+	} {
+		in := withTemplate(t, text)
+		if faults := CheckTemplate(in.Version.Template); len(faults) > 0 {
+			t.Errorf("%s: %v", text, faults)
+		}
+	}
+}
+
 // Each of these templates has one mistake.
 func TestMistakesInATemplate(t *testing.T) {
 	templates := []string{
@@ -175,6 +207,7 @@ func TestMistakesInATemplate(t *testing.T) {
 		podTemplate(somePod + "  hostnetwork: true"),
 		podTemplate(somePod + "  hostNetwork: sure"),
 		podTemplate(somePod + "  volumes: [{name: v, secret: {secretName: s}}]"),
+		podTemplate(somePod + "  volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: t}}]}}]"),
 		podTemplate(strings.Replace(somePod, "{name: p}", "{}", 1)),
 		podTemplate(strings.Replace(somePod, ", image: i", "", 1)),
 		"kubernetes: {staticPods: [{name: a, manifest: " + quote(somePod) + "}, {name: b, manifest: " + quote(somePod) + "}]}",
@@ -183,7 +216,8 @@ func TestMistakesInATemplate(t *testing.T) {
 	for _, kubelet := range []string{
 		"[]", "{authentication: {anonymous: {enabled: true}}}", "{authorization: null}", "{HealthzPort: 0}", "{clusterDNS: []}",
 		"{maxpods: 5}", `{maxPods: "5"}`, "{syncFrequency: 5}", "{kubeReserved: {cpu: 1}}", "{logging: 2}", "{kind: Pod}",
-		"{featureGates: {RotateKubeletServerCertificate: false}}",
+		"{featureGates: {RotateKubeletServerCertificate: false}}", "{featureGates: {AllBeta: false}}",
+		"{max-pods: 5}", "{--node-ip: a}", "{authorization.mode: AlwaysAllow}",
 	} {
 		templates = append(templates, "kubernetes: {kubelet: "+kubelet+"}")
 	}
@@ -193,7 +227,8 @@ func TestMistakesInATemplate(t *testing.T) {
 		"[CRI.registry.mirrors.a]", "CRI.Sandbox_Image = 'a'", "CRI.containerd.runtimes.runc.options.SystemdCgroup = false",
 		"CRI.containerd.runtimes.runc.options.systemdcgroup = [1]", "CRI.containerd.runtimes.runc.options = 1",
 		"CRI.containerd.runtimes.b = {runtime_type = 'io.containerd.runc.v2', options.SystemdCgroup = false}",
-		"CRI.containerd.default_runtime_name = 'nvidia'",
+		"CRI.containerd.default_runtime_name = 'nvidia'", "[[CRI.containerd.runtimes.runc]]",
+		"CRI.containerd.runtimes.runc.runtime_type = 'io.containerd.runsc.v1'",
 	} {
 		templates = append(templates, dropInTemplate(dropIn))
 	}
@@ -212,7 +247,8 @@ func TestMistakesInATemplate(t *testing.T) {
 	} {
 		templates = append(templates, "agent: {hostMounts: ["+mounts+"]}")
 	}
-	templates = append(templates, "agent: {hostMounts: [{hostPath: /etc/a}], files: [{path: /etc/a/b}]}")
+	templates = append(templates, "agent: {hostMounts: [{hostPath: /etc/a}], files: [{path: /etc/a/b}]}",
+		"agent: {hostMounts: [{hostPath: /etc/a/b}], files: [{path: /etc/a}]}")
 
 	var report strings.Builder
 	for _, text := range templates {
