@@ -97,7 +97,7 @@ func (s Spec) Diff(next Spec, kubelet string) (changes Changes) {
 			c := Change{Field: row.field, Disruption: row.cost}
 			c.From, c.To = from.against(to), to.against(from)
 			if row.field == "kubernetesVersion" {
-				c.From, c.To = cmp.Or(strings.TrimPrefix(kubelet, "v"), c.From), cmp.Or(c.To, "the image's own")
+				c.From, c.To = cmp.Or(strings.TrimPrefix(kubelet, "v"), c.From), cmp.Or(s.kubeletFor(next), "the image's own")
 			}
 			changes = append(changes, c)
 		}
@@ -123,13 +123,26 @@ func (s Spec) imageCost(next Spec) v1alpha3.Disruption {
 	}
 }
 
-// kubeletCost is what it takes to get the kubelet that next asks for. Only a new slot brings back the image's own.
+// kubeletFor is the version that next comes to on this machine. It is empty if only a new slot would tell.
+func (s Spec) kubeletFor(next Spec) string {
+	if asked := next.AskedKubelet(); asked != "" || s.imageCost(next) == repave {
+		return asked
+	}
+	return strings.TrimPrefix(when(s.ImageKubelet == NoKubelet, next.FrozenVersion, s.ImageKubelet), "v")
+}
+
+// kubeletCost is what it takes to get the kubelet that next asks for.
 func (s Spec) kubeletCost(next Spec, kubelet string) v1alpha3.Disruption {
-	kubelet = cmp.Or(kubelet, s.AskedKubelet())
+	was, wanted := s.AskedKubelet(), s.kubeletFor(next)
+	kubelet = cmp.Or(kubelet, was)
 	switch asked := next.AskedKubelet(); {
-	case asked == s.AskedKubelet() || programs.Satisfies(kubelet, asked):
+	case asked == was:
 		return free
-	case programs.SameSeries(kubelet, asked):
+	case programs.Satisfies(was, asked) && programs.Satisfies(asked, was):
+		return restart // Only the suffix differs, which names another build of one release.
+	case programs.Satisfies(kubelet, wanted):
+		return free
+	case programs.SameSeries(kubelet, wanted):
 		return restart
 	default:
 		return repave

@@ -80,7 +80,7 @@ func restarts(t *testing.T, from, to Spec) bool {
 
 // A field that Diff overlooked would never reach a machine, and one that it priced too low would reach it only in part.
 func TestEveryFieldHasItsPrice(t *testing.T) {
-	noChange := []string{"FrozenVersion", "KubeletDir", "Downloads.Fields.", "Outside.Proxy."}
+	noChange := []string{"FrozenVersion", "KubeletDir", "ImageKubelet", "Downloads.Fields.", "Outside.Proxy."}
 	hosts, fleets := fullSpec, func() Spec {
 		s := fullSpec()
 		s.Live.Proxy, s.Outside.Proxy = egress.Proxy{}, egress.Proxy{HTTPS: "http://fleet"}
@@ -112,7 +112,7 @@ func TestEveryFieldHasItsPrice(t *testing.T) {
 			}
 		})
 		// The fleet's proxy counts once the host's no longer hides it.
-		noChange = append(noChange[:3], "Live.Proxy.Cluster")
+		noChange = append(noChange[:4], "Live.Proxy.Cluster")
 	}
 }
 
@@ -144,6 +144,28 @@ func TestDiff(t *testing.T) {
 		},
 		"another minor":           {edit: func(s *Spec) { s.KubernetesVersion = "v1.35.0" }, want: "kubernetesVersion Repave"},
 		"back to the image's own": {edit: func(s *Spec) { s.KubernetesVersion = "" }, want: "kubernetesVersion Repave"},
+		"back to the image's own, which runs": {
+			both: func(s *Spec) { s.ImageKubelet = "1.34.3" }, edit: func(s *Spec) { s.KubernetesVersion = "" },
+		},
+		"back to the image's own patch": {
+			both: func(s *Spec) { s.ImageKubelet = "1.34.1" }, edit: func(s *Spec) { s.KubernetesVersion = "" },
+			want: "kubernetesVersion Restart", needsKubelet: true,
+		},
+		"back to the image's own minor": {
+			both: func(s *Spec) { s.ImageKubelet = "1.33.3" }, edit: func(s *Spec) { s.KubernetesVersion = "" }, want: "kubernetesVersion Repave",
+		},
+		"back to the frozen patch": {
+			both: func(s *Spec) { s.ImageKubelet = NoKubelet }, edit: func(s *Spec) { s.KubernetesVersion, s.FrozenVersion = "", "v1.34.1" },
+			want: "kubernetesVersion Restart", needsKubelet: true,
+		},
+		"on to another image's own": {
+			both: func(s *Spec) { s.ImageKubelet = "1.34.3" }, edit: func(s *Spec) { s.KubernetesVersion, s.ImageDigest = "", digestB },
+			want: "image Repave, kubernetesVersion Repave",
+		},
+		"another build of the release": {
+			both: source("kubernetes", programs.Source{Version: "1.34.3+ours.1"}), edit: source("kubernetes", programs.Source{Version: "1.34.3+ours.2"}),
+			want: "kubernetesVersion Restart", needsKubelet: true,
+		},
 		"another runc from a mirror": {
 			edit: source("runc", programs.Source{Version: "1.4.0", BaseURL: "https://mirror"}),
 			want: "downloads.runc.version Repave, downloads.runc.url Live",

@@ -27,6 +27,8 @@ type Spec struct {
 	FrozenVersion string `json:"frozenVersion,omitempty"`
 	// KubeletDir is a folder in the machine whose kubelet runs in place of the slot's. Only the agent sets it.
 	KubeletDir string `json:"kubeletDir,omitempty"`
+	// ImageKubelet is the version of the image's own kubelet, or NoKubelet. Only the agent sets it, once it has looked.
+	ImageKubelet string `json:"imageKubelet,omitempty"`
 
 	Kubelet    KubeletOverlay    `json:"kubelet,omitempty"`
 	Containerd ContainerdOverlay `json:"containerd,omitempty"`
@@ -46,6 +48,9 @@ type Spec struct {
 	Outside      Outside      `json:"outside,omitzero"`
 	Registration Registration `json:"registration"`
 }
+
+// NoKubelet is the ImageKubelet of an image that leaves its kubelet to a download.
+const NoKubelet = "none"
 
 // PullRef is the reference by which to pull the image.
 func (s Spec) PullRef() string {
