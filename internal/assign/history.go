@@ -54,11 +54,22 @@ func (h History) Number(version int32) *v1alpha3.MachineConfigurationVersion {
 	return h.first(func(v *v1alpha3.MachineConfigurationVersion) bool { return v.Spec.Version == version })
 }
 
-// SoundUpTo returns the newest version, up to a number, that is deployed and has not failed, or nil.
-func (h History) SoundUpTo(version int32) *v1alpha3.MachineConfigurationVersion {
+// WayBack returns the newest version before a number that is deployed, has not failed and was not passed over by the
+// last undo, or nil.
+func (h History) WayBack(c *v1alpha3.MachineConfiguration, before int32) *v1alpha3.MachineConfigurationVersion {
+	var undo v1alpha3.RolloutUndo
+	if control := c.Status.Control; control != nil && control.Undo != nil {
+		undo = *control.Undo
+	}
 	return h.first(func(v *v1alpha3.MachineConfigurationVersion) bool {
-		return v.Spec.Version <= version && v.Status.Deployed && !meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed)
+		undone := undo.To < v.Spec.Version && v.Spec.Version <= undo.From
+		return v.Spec.Version < before && v.Status.Deployed && !Failed(v) && !undone
 	})
+}
+
+// Failed reports whether a version has halted its rollout.
+func Failed(v *v1alpha3.MachineConfigurationVersion) bool {
+	return meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed)
 }
 
 func (h History) first(fits func(*v1alpha3.MachineConfigurationVersion) bool) *v1alpha3.MachineConfigurationVersion {

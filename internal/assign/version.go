@@ -1,7 +1,6 @@
 package assign
 
 import (
-	"cmp"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -87,7 +86,7 @@ func unpinned(m *v1alpha3.Machine, c *v1alpha3.MachineConfiguration, h History) 
 		}
 		return pending(ReasonVersionNotFound, "version %d of %s, its target, is missing or not locked yet; see `kubectl berth rollout history %[2]s`", number, c.Name)
 	}
-	if v := cmp.Or(h.SoundUpTo(number), target); v != target && (m.Status.Configuration == nil || !HasHost(m)) {
+	if v := h.WayBack(c, number); v != nil && Failed(target) && (m.Status.Configuration == nil || !HasHost(m)) {
 		return given(v, " to start on, since "+target.Name+" has failed")
 	}
 	return given(target, "")

@@ -137,6 +137,13 @@ func (p profile) runsOn(m member, number int32) {
 		fmt.Sprintf("{configuration: {name: %s, version: %d, versionName: %[1]s-v%[2]d}}", p.name, number)))
 }
 
+func (p profile) fails(number int32) {
+	p.t.Helper()
+	succeed(p.t, p.c.Client.Status().Patch(p.t.Context(), p.version(number), client.RawPatch(types.JSONPatchType,
+		[]byte(`[{"op":"add","path":"/status/conditions/-","value":{"type":"Failed","status":"True","reason":"RolledBack","message":"","lastTransitionTime":"`+
+			time.Now().UTC().Format(time.RFC3339)+`"}}]`))))
+}
+
 func awaitPending(t *testing.T, c *lab.ControlPlane, machine, reason, phrase string) (m *v1alpha3.Machine) {
 	t.Helper()
 	lab.Await(t, fmt.Sprintf("ConfigurationPending to be %s with %q", reason, phrase), func() error {
@@ -197,9 +204,7 @@ func TestVersionsFollowTheTemplate(t *testing.T) {
 	p.gives(a.name, 3)
 
 	t.Log("A joining host is spared a version that has failed.")
-	succeed(t, c.Client.Status().Patch(t.Context(), p.version(3), client.RawPatch(types.JSONPatchType,
-		[]byte(`[{"op":"add","path":"/status/conditions/-","value":{"type":"Failed","status":"True","reason":"RolledBack","message":"","lastTransitionTime":"`+
-			time.Now().UTC().Format(time.RFC3339)+`"}}]`))))
+	p.fails(3)
 	b := newMember(t, c, "history", p.token())
 	p.gives(b.name, 2)
 	succeed(t, c.Client.Delete(t.Context(), machineNamed(b.name)))
@@ -230,6 +235,24 @@ func TestVersionsFollowTheTemplate(t *testing.T) {
 	}
 	p.create(`{machineSelector: {matchLabels: {profile: ` + p.name + `}}, template: {}}`)
 	p.gives(a.name, 7)
+}
+
+func TestUndoneVersionIsNoWayBack(t *testing.T) {
+	t.Parallel()
+	c := lab.API(t)
+	p := newProfile(t, c, "undone", `{}`)
+	m := newMember(t, c, "undone", p.token())
+	p.gives(m.name, 1)
+	p.relabel("unwanted")
+	p.gives(m.name, 2)
+	p.control(`{undo: {from: 2, to: 1}}`)
+	p.gives(m.name, 1)
+	p.relabel("broken")
+	p.gives(m.name, 3)
+	p.edit(`{revisionHistoryLimit: 0}`)
+	p.has("1:0 3*:1")
+	p.fails(3)
+	p.gives(m.name, 1)
 }
 
 func TestMachineFindsItsConfiguration(t *testing.T) {

@@ -64,7 +64,7 @@ func offerOf(c *v1alpha3.MachineConfiguration) offer {
 }
 
 func fitnessOf(v *v1alpha3.MachineConfigurationVersion) fitness {
-	return fitness{v.UID, v.Generation, v.Status.Deployed, meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed)}
+	return fitness{v.UID, v.Generation, v.Status.Deployed, assign.Failed(v)}
 }
 
 type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]

@@ -93,7 +93,7 @@ func (s *state) toLock() assign.History {
 // surplus returns the old versions beyond the limit that nothing needs.
 func (s *state) surplus() (surplus assign.History) {
 	target := assign.Target(s.config, s.history)
-	wayBack, undo := s.history.SoundUpTo(target-1), assign.Undo(s.config)
+	wayBack, undo := s.history.WayBack(s.config, target), assign.Undo(s.config)
 	room := *cmp.Or(s.config.Spec.RevisionHistoryLimit, new(defaultHistoryLimit))
 	for _, v := range s.history {
 		switch number := v.Spec.Version; {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
@@ -111,7 +110,7 @@ func ordersIn(c *v1alpha3.MachineConfiguration) v1alpha3.MachineConfigurationSta
 }
 
 func standingOf(v *v1alpha3.MachineConfigurationVersion) standing {
-	return standing{revisionOf(v), v.Labels, v.OwnerReferences, v.Status.Deployed, meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed)}
+	return standing{revisionOf(v), v.Labels, v.OwnerReferences, v.Status.Deployed, assign.Failed(v)}
 }
 
 func tiesOf(m *v1alpha3.Machine) ties {
