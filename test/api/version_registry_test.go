@@ -100,6 +100,13 @@ func movedTagChangesNothing(t *testing.T, c *lab.ControlPlane, registry string) 
 	p.edit(`{template: {agent: {image: "` + ref + "@" + second + `"}}}`)
 	p.gives(m.name, 4)
 	p.froze(4, second, "v1.33.2")
+
+	t.Log("Taking the edit back leads to what the host still runs, and not to where the tag has moved.")
+	p.runsOn(m, 3)
+	p.has("3:1 4*:0")
+	p.edit(`{template: {agent: {image: "` + ref + `"}}}`)
+	p.gives(m.name, 5)
+	p.froze(5, first, "v1.33.1")
 }
 
 func unpinnedVersionSaysWhy(t *testing.T, c *lab.ControlPlane, registry string) {

@@ -129,15 +129,21 @@ func (r reconciler) freeze(ctx context.Context, s *state) (spec v1alpha3.Machine
 	return spec, nil
 }
 
-// inherited returns what the latest version or the target has settled for the same image, so that a moved tag and a
-// newer control plane change nothing.
+// inherited returns what an earlier version has settled for the same image, so that a moved tag and a newer control
+// plane change nothing.
 func (s *state) inherited() (digest, kubernetes string) {
 	t := s.config.Spec.Template
 	kubernetes = kubernetesOf(t)
 	if record := s.stored.Latest; s.latest() == nil && record != nil && record.TemplateHash == hashOf(t) {
 		return record.ImageDigest, record.KubernetesVersion
 	}
-	for _, v := range []*v1alpha3.MachineConfigurationVersion{s.latest(), s.history.Number(assign.Target(s.config, s.history))} {
+	target := assign.Target(s.config, s.history)
+	sources := assign.History{s.latest(), s.history.Number(target)}
+	// An edit that is taken back must leave alone the hosts that it never reached.
+	if v := s.history.WayBack(s.config, target); v != nil && s.usage.named[v.Spec.Version] {
+		sources = append(sources, v)
+	}
+	for _, v := range sources {
 		if v == nil || imageOf(v.Spec.Template) != imageOf(t) {
 			continue
 		}
