@@ -72,10 +72,12 @@ func TestNodeTakesOnTheVersionThatItRuns(t *testing.T) {
 		wantForbidden(t, key, m.kubelet.Patch(t.Context(), nodeNamed(m.name), mergePatch(`{"metadata":{"annotations":{"`+key+`":null}}}`)), "berth-controller keeps")
 	}
 
-	t.Log("An undo leads back, and the Node keeps that when the configuration goes.")
+	t.Log("An undo leads back. A report of a later version does not end it, and nor does the configuration's deletion.")
 	p.control(`{undo: {from: 2, to: 1}}`)
 	p.gives(m.name, 1)
 	p.runsOn(m, 1)
+	has("v1", "one own", "team=own:NoSchedule")
+	p.runsOn(m, 2)
 	has("v1", "one own", "team=own:NoSchedule")
 	succeed(t, c.Client.Delete(t.Context(), p.version(1)))
 	succeed(t, c.Client.Delete(t.Context(), p.object()))
