@@ -76,6 +76,10 @@ func (s *state) nextNumber() int32 {
 			}
 		}
 	}
+	// After a restore of etcd, hosts run versions that the cluster has forgotten.
+	for s.usage.named[used+1] {
+		used++
+	}
 	return used + 1
 }
 

@@ -23,6 +23,13 @@ func TestFirstNumberOfAConfigurationThatIsMadeAgain(t *testing.T) {
 	}
 }
 
+func TestNumberThatAHostRunsIsNotUsedAfterARestore(t *testing.T) {
+	c := &v1alpha3.MachineConfiguration{Status: v1alpha3.MachineConfigurationStatus{LatestVersion: 3}}
+	if got := newState(c, nil, usage{named: map[int32]bool{3: true, 4: true, 5: true, 900: true}}).nextNumber(); got != 6 {
+		t.Errorf("got %d, want 6", got)
+	}
+}
+
 func TestReleaseDropsAVendorsSuffix(t *testing.T) {
 	for text, want := range map[string]string{"v1.34.3-eks-4f2d1": "v1.34.3", "1.33.4+k3s1": "v1.33.4", "latest": "", "": ""} {
 		if got := release(text); got != want {
