@@ -3,6 +3,8 @@ package assign
 import (
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth-project/berth/api/v1alpha3"
 )
 
@@ -13,6 +15,26 @@ func TestSplitVersionName(t *testing.T) {
 	}{"a-v3": {"a", 3}, "a-v1-v20": {"a-v1", 20}, "a-v03": {}, "a-v+3": {}, "a-vault": {}, "a-v4294967297": {}, "a": {}} {
 		if configuration, version := SplitVersionName(name); configuration != want.configuration || version != want.version {
 			t.Errorf("%s: got %q and %d", name, configuration, version)
+		}
+	}
+}
+
+func TestFollowsAgreesWithFor(t *testing.T) {
+	all := make([]v1alpha3.MachineConfiguration, 3)
+	all[0].Name, all[0].Spec.MachineSelector = "rest", &metav1.LabelSelector{}
+	all[1].Name, all[1].Spec.MachineSelector = "gpu", &metav1.LabelSelector{MatchLabels: map[string]string{"gpu": "yes"}}
+	all[2].Name = "named"
+	machines := map[string]*v1alpha3.Machine{
+		"rest":  {},
+		"gpu":   {ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"gpu": "yes"}}},
+		"named": {Spec: v1alpha3.MachineSpec{ConfigurationRef: &v1alpha3.MachineConfigurationRef{Name: "named"}}},
+	}
+	chooser := NewChooser(all)
+	for want, m := range machines {
+		for _, name := range []string{"rest", "gpu", "named", "missing"} {
+			if got := chooser.Follows(name)(m); got != (name == want) || chooser.For(m).Name != want {
+				t.Errorf("the Machine of %s follows %s: %t", want, name, got)
+			}
 		}
 	}
 }

@@ -55,9 +55,10 @@ func (c candidate) takes(m *v1alpha3.Machine) bool {
 	return c.selector.Matches(labels.Set(m.Labels))
 }
 
-// ConfigurationFor is Chooser.For, for one Machine.
-func ConfigurationFor(m *v1alpha3.Machine, all []v1alpha3.MachineConfiguration) *v1alpha3.MachineConfiguration {
-	return NewChooser(all).For(m)
+// Follows returns a test for the Machines of one configuration. It asks the others only about those that this one takes.
+func (c Chooser) Follows(name string) func(*v1alpha3.Machine) bool {
+	i := slices.IndexFunc(c, func(c candidate) bool { return c.Name == name })
+	return func(m *v1alpha3.Machine) bool { return i >= 0 && c[i].takes(m) && c[:i].For(m) == nil }
 }
 
 // Pin returns the number of the version that a Machine is pinned to.

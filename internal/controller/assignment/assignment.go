@@ -32,7 +32,11 @@ type reconciler struct {
 func Add(mgr ctrl.Manager) error {
 	r := reconciler{mgr.GetClient(), mgr.GetAPIReader()}
 	everyone := handler.Funcs{
-		CreateFunc: func(ctx context.Context, _ event.CreateEvent, q queue) { r.queueAll(ctx, q) },
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) {
+			if !e.IsInInitialList { // At the start each Machine is queued anyway.
+				r.queueAll(ctx, q)
+			}
+		},
 		UpdateFunc: func(ctx context.Context, _ event.UpdateEvent, q queue) { r.queueAll(ctx, q) },
 		DeleteFunc: func(ctx context.Context, _ event.DeleteEvent, q queue) { r.queueAll(ctx, q) },
 	}

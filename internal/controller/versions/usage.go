@@ -21,13 +21,13 @@ type usage struct {
 
 func usageOf(configuration string, chooser assign.Chooser, machines []v1alpha3.Machine) usage {
 	u := usage{pinned: map[int32]bool{}, named: map[int32]bool{}, count: map[int32]int32{}}
+	follows := chooser.Follows(configuration)
 	for i := range machines {
 		m := &machines[i]
 		if number, pinned := assign.Pin(m); pinned {
 			u.pinned[number] = u.pinned[number] || m.Spec.ConfigurationRef.Name == configuration
 		} else if !u.followed && assign.HasHost(m) {
-			c := chooser.For(m)
-			u.followed = c != nil && c.Name == configuration
+			u.followed = follows(m)
 		}
 		running, counted := m.Status.Configuration, m.Status.Configuration
 		if m.WasReset() {
