@@ -236,6 +236,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 
 // tend keeps the machine running and the host in the cluster.
 func (d *daemon) tend(ctx context.Context, asked bool) {
+	d.machine.countBoot()
 	// The machine comes first, because it needs nothing from the network.
 	d.machine.keep(ctx)
 	keepReserve(d.state)

@@ -49,7 +49,7 @@ func (r *runner) uncordon(ctx context.Context) error {
 // liftStrayCordon runs between operations. It finds the cordon of one that could not lift it, as when the host was
 // reset in the middle and has joined again.
 func (r *runner) liftStrayCordon(ctx context.Context) {
-	if owner := r.machine.node.CordonedFor(); owner != "" && r.machine.ready() {
+	if owner := r.machine.node.CordonedFor(); owner != "" && r.machine.ready() && !r.machine.updating() {
 		_ = r.machine.node.Uncordon(ctx, owner) // The next pass tries again.
 	}
 }

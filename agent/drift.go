@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -37,7 +38,12 @@ func (d *daemon) checkDrift(ctx context.Context) {
 	}
 	desired, spec, err := d.follow(ctx, m)
 	if err != nil && classify(err, "").Reason != reasonInvalidSpec {
-		d.drift.retryAt = time.Now().Add(idlePause)
+		if d.drift.retryAt = time.Now().Add(idlePause); ctx.Err() == nil && !errors.Is(err, controllerlink.ErrAPIServerUnreachable) {
+			d.drift.valid, d.drift.seen, d.drift.report = false, revision{}, &controllerlink.Drift{Condition: metav1.Condition{
+				Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionUnknown, ObservedGeneration: m.Generation,
+				Reason: classify(err, reasonAPIError).Reason, Message: clip("the machine keeps its settings: " + err.Error()),
+			}}
+		}
 		return
 	}
 	now := d.machine.committed

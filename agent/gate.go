@@ -31,6 +31,8 @@ const (
 // gate judges whether a node is healthy on its committed settings. It lives in memory, so a new agent judges anew.
 type gate struct {
 	settling
+	// soundSince is when a fault of the node's own was last seen.
+	soundSince time.Time
 
 	// machineRestarts is systemd's count when the gate began, once counted is set.
 	machineRestarts int
@@ -45,6 +47,8 @@ type gate struct {
 
 	clusterAt    time.Time
 	clusterFault *fault
+	// firstRenewal is that of the first lease that was read.
+	firstRenewal time.Time
 }
 
 // judge returns nil once the node has been healthy for the settling time.
@@ -53,7 +57,11 @@ func (g *gate) judge(ctx context.Context, m *machine, settle time.Duration) *fau
 	if g.since.IsZero() {
 		g.settling = newSettling(began, settle, m.committed.Update.HealthTimeout)
 	}
-	return g.weigh(g.check(ctx, m, settle > 0 && g.settled(began)), began)
+	f := g.check(ctx, m, g.settled(began))
+	if g.soundSince.IsZero() || (f != nil && f.local) {
+		g.soundSince = time.Now()
+	}
+	return g.weigh(f, began)
 }
 
 // check looks first at what needs no network, so that a lost link hides no fault of the node's own. With again, it takes
@@ -70,7 +78,7 @@ func (g *gate) check(ctx context.Context, m *machine, again bool) *fault {
 		return sandbox
 	}
 	if again || time.Since(g.clusterAt) >= probePause {
-		g.clusterFault = checkCluster(ctx, m, g.started[node.KubeletUnit])
+		g.clusterFault = g.checkCluster(ctx, m)
 		g.clusterAt = time.Now()
 	}
 	if g.clusterFault != nil {
@@ -136,11 +144,7 @@ func (g *gate) checkServices(ctx context.Context, m *machine) *fault {
 
 func (g *gate) checkSandbox(ctx context.Context, m *machine, again bool) *fault {
 	if again || g.sandboxAt.IsZero() || (g.sandboxErr != nil && time.Since(g.sandboxAt) >= 2*probePause) {
-		ctx, cancel := context.WithTimeout(ctx, sandboxTimeout)
-		defer cancel()
-		runtime := cri.New(m.running.Path(node.ContainerdSocket))
-		runtime.SandboxImage = m.committed.Spec.Sandbox()
-		g.sandboxErr = runtime.TrySandbox(ctx)
+		g.sandboxErr = m.trySandbox(ctx)
 		g.sandboxAt = time.Now()
 		if g.sandboxErr == nil || errors.Is(g.sandboxErr, cri.ErrSandboxImage) {
 			g.sandboxFailures = 0
@@ -157,20 +161,33 @@ func (g *gate) checkSandbox(ctx context.Context, m *machine, again bool) *fault 
 	}
 }
 
+func (m *machine) trySandbox(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, sandboxTimeout)
+	defer cancel()
+	runtime := cri.New(m.running.Path(node.ContainerdSocket))
+	runtime.SandboxImage = m.committed.Spec.Sandbox()
+	return runtime.TrySandbox(ctx)
+}
+
 // checkCluster asks the API server, since a watch goes on saying Ready after its link is lost.
-func checkCluster(ctx context.Context, m *machine, kubeletStarted time.Time) *fault {
+func (g *gate) checkCluster(ctx context.Context, m *machine) *fault {
 	if m.node == nil {
 		return &fault{text: "the cluster cannot be asked about the Node", cutOff: true}
 	}
 	askCtx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
 	defer cancel()
 	n, renewed, err := m.node.Read(askCtx)
+	if g.firstRenewal.IsZero() {
+		g.firstRenewal = renewed
+	}
+	// A kubelet that is restarted within one boot need not write its Node, but it does renew its lease. The second test
+	// holds also if the clock has been set back.
+	leased := renewed.After(g.started[node.KubeletUnit]) || !renewed.Equal(g.firstRenewal)
 	u := m.committed.Update
 	switch {
 	case err != nil:
 		return &fault{text: "the API server cannot be asked about the Node: " + err.Error(), cutOff: true}
-	// A kubelet that is restarted within one boot need not write its Node, but it does renew its lease.
-	case n == nil || n.Status.NodeInfo.BootID != m.running.BootID || (u.Disruption == v1alpha3.DisruptionRestart && renewed.Before(kubeletStarted)):
+	case n == nil || n.Status.NodeInfo.BootID != m.running.BootID || (u.Disruption == v1alpha3.DisruptionRestart && !leased):
 		return &fault{text: "the kubelet has not reported to the cluster", unit: node.KubeletUnit}
 	case readiness(n).Status != corev1.ConditionTrue:
 		return &fault{text: "the Node is not Ready: " + readiness(n).Message, unit: node.KubeletUnit}

@@ -19,6 +19,9 @@ import (
 // remembered is how many results the journal keeps. An operation that is older is long past its start deadline.
 const remembered = 200
 
+// reserveSize holds the largest commit and journal.
+const reserveSize = 4 << 20
+
 // journal is the host's own record of its operations. It decides what has run, whatever the cluster says.
 type journal struct {
 	Current *entry `json:"current,omitempty"`
@@ -72,19 +75,33 @@ func loadJournal(state hostpath.State) (journal, error) {
 // keepReserve sets room aside for the journal and the commit, so that a host whose disk is full can still be rebooted,
 // reset or rolled back.
 func keepReserve(state hostpath.State) {
-	const size = 1 << 20
-	if _, err := os.Stat(state.Reserve()); err != nil && freeSpace(state) > fullBelow {
-		_ = durable.WriteFile(state.Reserve(), make([]byte, size), 0o600) // The next pass tries again.
+	if info, err := os.Stat(state.Reserve()); (err != nil || info.Size() < reserveSize) && freeSpace(state) > fullBelow+reserveSize {
+		_ = durable.WriteFile(state.Reserve(), make([]byte, reserveSize), 0o600) // The next pass tries again.
 	}
 }
 
-// withReserve gives that room to a write that finds none.
+// withReserve gives a write that finds no room as much as it needs, and no more: what has filled the disk would take
+// the rest before the next write.
 func withReserve(state hostpath.State, write func() error) error {
-	err := write()
-	if errors.Is(err, syscall.ENOSPC) && os.Remove(state.Reserve()) == nil {
-		err = write()
+	for {
+		err := write()
+		if !errors.Is(err, syscall.ENOSPC) {
+			return err
+		}
+		info, statErr := os.Stat(state.Reserve())
+		if statErr != nil {
+			return err
+		}
+		// A disk that has run out of inodes is helped only by the last step.
+		if info.Size() == 0 {
+			statErr = os.Remove(state.Reserve())
+		} else {
+			statErr = os.Truncate(state.Reserve(), max(info.Size()-reserveSize/32, 0))
+		}
+		if statErr != nil {
+			return err
+		}
 	}
-	return err
 }
 
 // lastRepave tells how the latest NodeRepave goes or went, if there was one.

@@ -114,7 +114,7 @@ func (m *machine) keep(ctx context.Context) {
 func (m *machine) keepRunning(ctx context.Context) error {
 	if !m.find(ctx) {
 		state, err := machineUnit.State(ctx)
-		if err != nil || !state.Stopped() {
+		if err != nil || !state.Stopped() || m.leavingSlot() {
 			return err
 		}
 		return machineUnit.Start(ctx)
@@ -203,11 +203,6 @@ func (m *machine) freshNode() *corev1.Node {
 func (m *machine) ready() bool {
 	n := m.freshNode()
 	return n != nil && m.silentSince.IsZero() && readiness(n).Status == corev1.ConditionTrue
-}
-
-// well reports whether the machine answers, and its Node is Ready or has been deleted.
-func (m *machine) well() bool {
-	return m.ready() || (m.running.Alive() && m.silentSince.IsZero() && m.node.Latest() == nil)
 }
 
 func readiness(n *corev1.Node) corev1.NodeCondition {

@@ -13,8 +13,12 @@ import (
 	"github.com/berth-project/berth/internal/resolve"
 )
 
-// fetchRetryLimit is how long a pull or a download that keeps failing is tried again.
-const fetchRetryLimit = time.Minute
+const (
+	// fetchRetryLimit is how long a pull or a download that keeps failing is tried again.
+	fetchRetryLimit = time.Minute
+	// switchRoom is for the checkpoint, and for the new machine's first writes.
+	switchRoom = 128 << 20
+)
 
 // unfit lists the reasons that lie with what was to be installed, and not with this host or its link.
 var unfit = []string{
@@ -33,6 +37,7 @@ type preparation struct {
 
 // background is a pull and its downloads. They change only the store, so the loop goes on tending the machine.
 type background struct {
+	began    time.Time
 	cancel   func()
 	done     chan struct{}
 	progress atomic.Pointer[string]
@@ -63,7 +68,8 @@ func (r *runner) stageNode(ctx context.Context) error {
 	case slices.Contains(unfit, p.Reason) && !mistyped:
 		return failed(operation.ReasonRejected, "nothing was changed (%s): %s", p.Reason, p.Message)
 	case p.Reason == reasonDiskFull:
-		r.collect(ctx)
+		r.dropLeftovers()
+		r.collectLayers(ctx)
 	case !p.NeedsPerson && time.Since(r.failingSince) < fetchRetryLimit:
 		return err
 	}
@@ -90,7 +96,9 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	case p.fetch == nil:
 		err = checkInPlace(ctx, r.state, &p.next)
 	case p.fetch.err != nil:
-		err = p.fetch.err
+		if err = p.fetch.err; time.Since(p.fetch.began) > 2*fetchRetryLimit {
+			r.failingSince = time.Time{} // A slow link that breaks now and then gets there in the end.
+		}
 	case p.disruption == v1alpha3.DisruptionRepave:
 		p.next.Slot = idleSlot(r.machine.committed)
 		err = stage(ctx, r.state, &p.next, p.fetch.contents)
@@ -102,8 +110,11 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if p.disruption == v1alpha3.DisruptionRepave && freeSpace(r.state) < switchRoom {
+		return newProblem(reasonDiskFull, needsPerson, "a switch needs %d MiB free in %s; free some space", switchRoom>>20, r.state)
+	}
 	return r.update(func(e *entry) {
-		e.Repave = repave{Next: &p.next, Disruption: p.disruption, WasWell: r.machine.well()}
+		e.Repave = repave{Next: &p.next, Disruption: p.disruption}
 		e.Parameters.Drain = e.Parameters.Drain && p.disruption == v1alpha3.DisruptionRepave
 	})
 }
@@ -158,11 +169,10 @@ func (r *runner) startFetch(ctx context.Context, next commit) (*background, erro
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	b := &background{cancel: cancel, done: make(chan struct{})}
+	b := &background{began: time.Now(), cancel: cancel, done: make(chan struct{})}
 	show := func(text string) { b.progress.Store(&text) }
 	show(next.Spec.Image)
 	go func() {
-		began := time.Now()
 		img, err := pullImage(ctx, r.state, next.Spec, show)
 		if err == nil {
 			b.contents, err = addPrograms(ctx, r.state, next.Spec, img, apiServer, show)
@@ -171,7 +181,7 @@ func (r *runner) startFetch(ctx context.Context, next commit) (*background, erro
 			// The loop would try again at once.
 			select {
 			case <-ctx.Done():
-			case <-time.After(5*time.Second - time.Since(began)):
+			case <-time.After(5*time.Second - time.Since(b.began)):
 			}
 		}
 		close(b.done)

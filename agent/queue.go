@@ -49,7 +49,9 @@ func (r *runner) admit(ctx context.Context, op *v1alpha3.MachineOperation, block
 		return nil, result
 	}
 	parameters, err := operation.Parse(op.Spec.OperationKind, op.Spec.Parameters)
-	switch {
+	switch c := r.machine.committed; {
+	case err == nil && c != nil && c.Update != nil && c.Update.Operation == op.UID:
+		return resumed(op, parameters), operation.Progress{}
 	case op.Status.Phase == v1alpha3.OperationPhaseInProgress:
 		return refuse(reasonNoRecord, "it was started, but this installation of the agent has no record of it; its effect is unknown")
 	case op.CreationTimestamp.Time.Before(r.link.Credential().Admitted.Truncate(time.Second)):
@@ -77,6 +79,15 @@ func (r *runner) admit(ctx context.Context, op *v1alpha3.MachineOperation, block
 	}}
 	e.MachineBoot = machineBoot
 	return e, operation.Progress{}
+}
+
+// resumed is the entry of a NodeRepave that the journal has lost and the commit has not, so that its verdict is told.
+func resumed(op *v1alpha3.MachineOperation, parameters operation.Parameters) *entry {
+	p := operation.Progress{Phase: v1alpha3.OperationPhaseInProgress, Reason: v1alpha3.ReasonInProgress, Step: operation.ConfirmNode}
+	if began := op.Status.StartedAt; began != nil && len(op.Status.Targets) == 1 {
+		p.Started, p.BootID, p.Version = began.Time, op.Status.Targets[0].BootID, op.Status.Targets[0].VersionName
+	}
+	return &entry{UID: op.UID, Name: op.Name, Kind: op.Spec.OperationKind, Parameters: parameters, Progress: p}
 }
 
 func pending(format string, args ...any) operation.Progress {

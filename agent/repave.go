@@ -10,10 +10,15 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/checkpoint"
+	"github.com/berth-project/berth/internal/node"
 )
 
-// liveSettle caps the settling time of a change that restarts nothing.
-const liveSettle = 5 * time.Second
+const (
+	// liveSettle caps the settling time of a change that restarts nothing.
+	liveSettle = 5 * time.Second
+	// startGrace is how long a node that has just started may take to show that it is well.
+	startGrace = time.Minute
+)
 
 // repave is what a NodeRepave has found out, step by step.
 type repave struct {
@@ -97,14 +102,23 @@ func (r *runner) beginSwitch(ctx context.Context) error {
 	if err := r.checkWindow(); err != nil && !e.Parameters.Drain {
 		return err
 	}
+	m := &r.machine
+	answers := m.running.Alive() && m.silentSince.IsZero() && m.upkeepErr == nil
+	// A Node that has been deleted to order this repave is not Ready either.
+	well := answers && (m.ready() || (m.node.Known() && m.node.Latest() == nil))
+	justStarted := m.starting() || !m.node.Known() || (answers && time.Since(m.running.Started(node.KubeletUnit)) < startGrace)
+	if !well && justStarted && time.Since(r.stepSince) < startGrace {
+		return errors.New("waiting for the node to finish starting, to see how it is before the switch")
+	}
+	well = well && m.trySandbox(ctx) == nil
+	// The drain may have taken the cluster's only DNS pod away, which the local cache would hide for a while.
+	uncached := m.committed.Spec
+	uncached.LocalDNS = nil
+	hadDNS := askDNS(ctx, uncached) == nil && askDNS(ctx, m.committed.Spec) == nil
 	if err := r.announceSwitch(ctx); err != nil {
 		return err
 	}
-	// The drain may have taken the cluster's only DNS pod away.
-	hadDNS := askDNS(ctx, r.machine.committed.Spec) == nil
-	return r.update(func(e *entry) {
-		e.Repave.Begun, e.Repave.HadDNS, e.Repave.WasWell = true, hadDNS, e.Repave.WasWell || r.machine.well()
-	})
+	return r.update(func(e *entry) { e.Repave.Begun, e.Repave.HadDNS, e.Repave.WasWell = true, hadDNS, well })
 }
 
 // announceSwitch settles, by compare-and-swap, the race with a cancellation. So the controller knows of an operation at

@@ -35,7 +35,7 @@ func newSettling(now time.Time, settle, timeout time.Duration) settling {
 
 // settled reports whether one more good look is all that it takes.
 func (s *settling) settled(now time.Time) bool {
-	return s.settle == 0 || (!s.wellSince.IsZero() && now.Sub(s.wellSince) >= s.settle)
+	return !s.wellSince.IsZero() && now.Sub(s.wellSince) >= s.settle
 }
 
 // weigh takes what a look has found. It returns nil if the node has passed, and a final fault if it never will.

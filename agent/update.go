@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"time"
 
@@ -59,12 +58,19 @@ const (
 const (
 	// maxHostBoots allows for power cuts, and ends a version that brings the kernel down.
 	maxHostBoots = 3
+	// returnSettle is for a kubelet that answers first, and only then finds that it cannot read its records.
+	returnSettle = 5 * time.Second
 	// linkReturnLimit is how soon after going back a link must return for its loss to be blamed on the new settings.
 	linkReturnLimit = time.Minute
 )
 
 func (m *machine) updating() bool {
 	return m.committed != nil && m.committed.Update != nil && m.committed.Update.Phase != over
+}
+
+// leavingSlot reports whether the machine is about to be stopped for the way back, and so is not worth starting.
+func (m *machine) leavingSlot() bool {
+	return m.updating() && (m.committed.Update.Phase == condemned || m.committed.Update.Phase == restoring)
 }
 
 func (m *machine) changeUpdate(change func(*update)) error {
@@ -95,19 +101,26 @@ func (d *daemon) pursueUpdate(ctx context.Context) {
 		}
 		slog.Info("the update has moved on", "to", u.Name, "phase", u.Phase, "message", u.Outcome.Message)
 		if d.gate = (gate{}); u.Phase == over {
-			_ = os.RemoveAll(d.state.Checkpoint()) // The next collection tries again.
+			d.dropLeftovers()
 		}
 		d.drift.seen, d.drift.retryAt = revision{}, time.Time{}
 	}
 }
 
-func (d *daemon) judgeProbation(ctx context.Context) error {
-	m := &d.machine
+// countBoot comes before anything that may wait, since the settings on probation may not leave the host much time.
+func (m *machine) countBoot() {
+	if !m.updating() || m.committed.Update.Phase != onProbation {
+		return
+	}
 	if boot, err := hostBootID(); err == nil && !slices.Contains(m.committed.Update.HostBoots, boot) {
 		if err := m.changeUpdate(func(u *update) { u.HostBoots = append(slices.Clone(u.HostBoots), boot) }); err != nil {
-			slog.Warn("the host's boot was not recorded", "error", err) // That must not keep a verdict back.
+			slog.Warn("the host's boot was not recorded", "error", err)
 		}
 	}
+}
+
+func (d *daemon) judgeProbation(ctx context.Context) error {
+	m := &d.machine
 	u := m.committed.Update
 	var f *fault
 	if len(u.HostBoots) > maxHostBoots {
@@ -158,9 +171,11 @@ func (d *daemon) goBack(ctx context.Context) error {
 func (d *daemon) judgeReturn(ctx context.Context) error {
 	m := &d.machine
 	u := m.committed.Update
-	f := d.gate.judge(ctx, m, 0)
+	f := d.gate.judge(ctx, m, returnSettle)
 	early := u.CutOff && time.Since(d.gate.since) < linkReturnLimit
-	if ctx.Err() != nil || (f != nil && !f.final && (!f.cutOff || early)) {
+	// Without the cluster, what can be seen on the host has to do.
+	unsure := f != nil && (!f.cutOff || early || time.Since(d.gate.soundSince) < returnSettle)
+	if ctx.Err() != nil || (unsure && !f.final) {
 		return nil
 	}
 	end, back := *u.Outcome, "The node is back on "+m.committed.Configuration.String()
