@@ -238,7 +238,9 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 func (d *daemon) tend(ctx context.Context, asked bool) {
 	d.machine.countBoot()
 	// The machine comes first, because it needs nothing from the network.
-	d.machine.keep(ctx)
+	if !d.operations.switching() {
+		d.machine.keep(ctx)
+	}
 	keepReserve(d.state)
 	if d.attempt.due(asked, d.revision(), freeSpace(d.state)) {
 		switch {

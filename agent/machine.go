@@ -89,7 +89,16 @@ func (m *machine) setLive(wanted node.Spec) error {
 	return nil
 }
 
+// bootLimit is how long a stop waits for the machine to finish booting.
+const bootLimit = 20 * time.Second
+
 func (m *machine) stop(ctx context.Context) error {
+	// systemd skips ExecStop for a unit that is still starting, and a booting machine may miss the signal to end.
+	for began := time.Now(); time.Since(began) < bootLimit; time.Sleep(100 * time.Millisecond) {
+		if state, err := machineUnit.State(ctx); err != nil || state.Active != "activating" || state.Restarting {
+			break
+		}
+	}
 	if err := machineUnit.Stop(ctx); err != nil {
 		return err
 	}

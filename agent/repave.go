@@ -11,6 +11,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/checkpoint"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/operation"
 )
 
 const (
@@ -48,6 +49,12 @@ func (r *runner) checkBudgets(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// switching reports whether the machine may have been stopped for a switch that is about to go on.
+func (r *runner) switching() bool {
+	e := r.journal.Current
+	return e != nil && e.Progress.Step == operation.SwitchNode && e.Repave.Begun && r.machine.committed != nil && !r.machine.updating()
 }
 
 // switchNode commits what was staged, together with the way back. The machine is stopped first, so that the slot that
