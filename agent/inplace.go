@@ -17,7 +17,7 @@ import (
 
 // inPlace returns the commit with new settings that need no other slot.
 func (c commit) inPlace(desired configuration, spec node.Spec) commit {
-	spec.ImageDigest, spec.KubeletDir = c.Image.Digest, c.Spec.KubeletDir
+	spec.ImageDigest, spec.ImageKubelet, spec.KubeletDir = c.Image.Digest, c.Spec.ImageKubelet, c.Spec.KubeletDir
 	c.Spec, c.Configuration, c.Update = spec, desired, nil
 	return c
 }

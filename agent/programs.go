@@ -23,6 +23,8 @@ type contents struct {
 	// image has a layer for each of the downloads on top of its own.
 	image     image.Image
 	downloads []programs.Download
+	// imageKubelet is for the field of that name in the slot's spec.
+	imageKubelet string
 }
 
 // verify runs each download.
@@ -59,7 +61,10 @@ func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img 
 	meter := &downloadMeter{what: listDownloads(plan.Downloads), show: detail, bytes: map[programs.Name][2]int64{}}
 	client := download.Client{Transport: transport, Dir: filepath.Join(state.Downloads(), "programs"), Progress: meter.count, OnPause: meter.pause}
 	detail(meter.what)
-	var c contents
+	c := contents{imageKubelet: node.NoKubelet}
+	if version, has := found.Versions[programs.Kubernetes]; has {
+		c.imageKubelet = version
+	}
 	if c.image, c.downloads, err = client.Extend(ctx, store, img, plan.Downloads); err != nil {
 		return contents{}, err
 	}

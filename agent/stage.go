@@ -23,7 +23,7 @@ const examineTimeout = time.Minute
 // stage fills the slot that next names, completes next, and rejects what could not be a node. It leaves the running
 // machine alone.
 func stage(ctx context.Context, state hostpath.State, next *commit, c contents) error {
-	next.Image, next.Spec.ImageDigest = c.image, c.image.Digest
+	next.Image, next.Spec.ImageDigest, next.Spec.ImageKubelet = c.image, c.image.Digest, c.imageKubelet
 	spec := next.Spec
 	if _, err := hostBinds(state, spec.HostMounts); err != nil {
 		return newProblem(reasonHostMountFailed, needsPerson, "%v", err)

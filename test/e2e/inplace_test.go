@@ -41,9 +41,11 @@ func TestSmallChangesRestartNoContainer(t *testing.T) {
 	f := newFleet(t, "in-place", 1)
 	h, mirror := f.hosts[0], f.StartReleases(t, lab.PatchedKubernetes)
 	image := f.push("stable", "first")
+	h.MustRun("mkdir", "-p", "/srv/sales")
 	f.join(use(image, "first"), onDelete, func(s *spec) {
 		a := s.Template.Agent
 		a.LocalDNS = &v1alpha3.LocalDNSSpec{Enabled: true}
+		a.HostMounts = []v1alpha3.HostMount{{HostPath: "/srv/sales", Path: "/var/lib/sales"}}
 		a.Registries = &v1alpha3.RegistriesSpec{ExtraCA: mirror.CA}
 		a.Downloads = &v1alpha3.AgentDownloadsSpec{Kubernetes: &v1alpha3.DownloadSource{BaseURL: mirror.HTTPS + "/kubernetes"}}
 	})
@@ -121,9 +123,18 @@ func TestSmallChangesRestartNoContainer(t *testing.T) {
 	wantText(t, "the kubelet's metrics", f.Kubectl(t, "get", "--raw", "/api/v1/nodes/"+h.Name()+"/proxy/metrics"), `git_version="v`+lab.PatchedKubernetes)
 	wantUntouched("a bad overlay")
 
+	update("the image's own kubelet", v1alpha3.DisruptionRestart, func(s *spec) {
+		s.Template.Kubernetes.Version, s.Template.Kubernetes.Kubelet = "", nil
+	})
+	awaitNode("the image's kubelet", func(n *corev1.Node) bool { return n.Status.NodeInfo.KubeletVersion == "v"+lab.Kubernetes })
+
 	awaitEnd(t, h, order(t, h, v1alpha3.OperationAgentUpgrade, agents.offer("new", newBuild)), v1alpha3.ReasonSucceeded, "is now")
 	agents.wantAgent(t, hostpath.DefaultState.Root()+"/agents/new")
 	wantUntouched("an agent upgrade")
 	wantBoots(t, h, "first")
 	f.wantNoNewOperation()
+
+	inMachine(t, h, "sh", "-c", "echo 12 coffees > /var/lib/sales/today")
+	resetHost(t, h, "--purge")
+	wantText(t, "a host mount's data after a purge", h.MustRun("cat", "/srv/sales/today"), "12 coffees")
 }
