@@ -43,15 +43,12 @@ type halts struct {
 }
 
 // verbs holds the reasons that can halt.
-var verbs = map[string]string{
-	operation.ReasonRejected: "rejected it", operation.ReasonRolledBack: "went back from it", ReasonRunLimit: "fell silent on it",
-}
+var verbs = map[string]string{operation.ReasonRejected: "rejected it", operation.ReasonRolledBack: "went back from it"}
 
 // condemns reports whether an operation has failed in a way that halts.
 func condemns(op *v1alpha3.MachineOperation) bool {
 	reason, _ := outcomeOf(op)
-	return op.Spec.OperationKind == v1alpha3.OperationNodeRepave && op.Status.Phase == v1alpha3.OperationPhaseFailed &&
-		verbs[reason] != "" && (reason != ReasonRunLimit || switched(op))
+	return op.Spec.OperationKind == v1alpha3.OperationNodeRepave && op.Status.Phase == v1alpha3.OperationPhaseFailed && verbs[reason] != ""
 }
 
 // failureIn returns nil unless an operation condemns, and no resume has followed.

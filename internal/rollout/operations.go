@@ -85,6 +85,11 @@ func (r *rollout) unfinished(op *v1alpha3.MachineOperation) bool {
 
 func (r *rollout) running(a *attempt) bool { return a != nil && a.host != nil && r.unfinished(a.op) }
 
+// awaited reports whether an attempt is running, or has lost its host, and has not been given up.
+func (r *rollout) awaited(a *attempt) bool {
+	return a.host != nil && (r.running(a) || r.lostIn(a.host, a.op)) && !r.givenUp(a.host, a.op)
+}
+
 // otherWork returns somebody else's operation that a host is busy with, or nil. One that disrupts comes first.
 func (r *rollout) otherWork(h *host) (found *v1alpha3.MachineOperation) {
 	for _, op := range h.others {

@@ -1,13 +1,12 @@
 package rollout
 
 import (
-	"cmp"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
 )
 
@@ -15,29 +14,35 @@ func (r *rollout) plan() Plan {
 	r.findHalts()
 	p := Plan{Configuration: r.config, Marks: r.marks()}
 	holders := sets.New[string]()
-	var turns []turn
 	for _, h := range r.members {
-		s := r.standingOf(h)
-		if p.Machines = append(p.Machines, s); s.holds {
+		p.Machines = append(p.Machines, r.standingOf(h))
+	}
+	known := r.trials(p.Machines)
+	var turns []turn
+	for i, h := range r.members {
+		switch s := &p.Machines[i]; {
+		case s.holds:
 			holders.Insert(h.Name)
-		} else if s.turn != nil {
+		case s.turn != nil && known.owedBy(h) != "":
+			s.Why = fmt.Sprintf("it waits until %s, whose update timed out, has tried again, or until `kubectl berth rollout resume %s`", known.owedBy(h), r.config.Name)
+		case s.turn != nil:
 			turns = append(turns, *s.turn)
 		}
 	}
 	for _, a := range r.attempts {
 		running := r.running(a)
-		if running {
+		if running && r.awaited(a) {
 			holders.Insert(a.host.Name)
 		}
 		if r.calledOff(a) || !running && r.replaced(a) {
 			p.delete(a)
 		}
-		if !running && !r.onlyRecord(a) && !r.justCancelled(a) {
+		if !running && !r.awaited(a) && !r.unanswered(a) && !r.onlyRecord(a) && !r.justCancelled(a) {
 			p.release(a)
 		}
 	}
 	limit := Limit(r.config.Spec.UpdateStrategy.MaxUnavailable, len(r.members))
-	p.Start = r.admit(turns, limit-len(holders))
+	p.Start = r.admit(turns, known, limit-len(holders))
 	if len(turns) == 0 || len(holders) < limit {
 		holders = nil
 	}
@@ -88,55 +93,10 @@ func (r *rollout) calledOff(a *attempt) bool {
 
 // replaced reports whether an attempt passed its Machine over, which has been tried again since.
 func (r *rollout) replaced(a *attempt) bool {
-	return a.host != nil && a.host.follows == r && a.host.last != a && !a.succeeded() && !condemns(a.op)
+	return a.host != nil && a.host.follows == r && a.host.last != a && !a.succeeded() && !condemns(a.op) && !r.unanswered(a)
 }
 
 // justCancelled keeps a deleted operation for a moment. Without it, its Machine would be the next to be tried.
 func (r *rollout) justCancelled(a *attempt) bool {
 	return a.op.DeletionTimestamp != nil && !condemns(a.op) && r.stillAsked(a) && a.host.last == a && r.before(endOf(a.op).Add(firstBackOff))
-}
-
-// admit fills the free places. Until an update has succeeded once, only one Machine at a time tries it.
-func (r *rollout) admit(turns []turn, free int) (start []Start) {
-	if free <= 0 {
-		return nil
-	}
-	proven, onTrial, reached := map[string]v1alpha3.Disruption{}, sets.New[string](), map[string]string{}
-	for _, a := range r.attempts {
-		v := a.version()
-		reached[v] = max(reached[v], a.op.Spec.MachineRef)
-		if r.running(a) {
-			onTrial.Insert(v)
-		} else if r.proves(a) && a.upTo().Exceeds(proven[v]) {
-			proven[v] = a.upTo()
-		}
-	}
-	// The sick lose least and gain most. Going on from the last name keeps a Machine whose operation is gone behind the untried.
-	slices.SortStableFunc(turns, func(a, b turn) int {
-		skipped := func(t turn) bool { return t.host.Name <= reached[t.host.desired()] }
-		return cmp.Or(cmp.Compare(a.tries, b.tries), falseFirst(!a.host.sick(), !b.host.sick()), falseFirst(skipped(a), skipped(b)))
-	})
-	for _, t := range turns {
-		v := t.host.desired()
-		if len(start) < free && (!onTrial.Has(v) || proven[v] != "" && !t.host.pending().Disruption.Exceeds(proven[v])) {
-			start = append(start, Start{r.newAttempt(t), t.host.Machine, r.history.Number(t.host.Status.DesiredConfiguration.Version)})
-			onTrial.Insert(v)
-		}
-	}
-	return start
-}
-
-// proves reports whether an attempt speaks for its version. What went before a resume may have been luck.
-func (r *rollout) proves(a *attempt) bool {
-	return a.succeeded() && a.ResumedAt.Equal(r.resumedAt()) && (a.host == nil || !r.fellAfterUpdate(a.host))
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }

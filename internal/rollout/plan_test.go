@@ -97,26 +97,13 @@ func TestOnlyAnEarlyFallHoldsAPlace(t *testing.T) {
 	}
 }
 
-func TestSilenceHaltsOnlyAfterTheSwitch(t *testing.T) {
-	w := offered(3, 1)
-	w.starts(t, "m0")
-	w.reach(w.newest(), operation.Stage)
-	w.wait(time.Minute)
-	w.setReady("m0", corev1.ConditionUnknown)
+func TestRepaveOfAnotherIsTheTrial(t *testing.T) {
+	w := offered(3, 3)
+	w.create(&v1alpha3.MachineOperation{Spec: v1alpha3.MachineOperationSpec{MachineRef: "m0", OperationKind: v1alpha3.OperationNodeRepave}})
+	w.reach(w.newest(), operation.ConfirmNode)
 	w.starts(t)
-	w.wait(windDown)
+	w.succeed()
 	w.starts(t, "m1")
-
-	w.reach(w.newest(), operation.SwitchNode)
-	w.wait(time.Minute)
-	w.setReady("m1", corev1.ConditionUnknown)
-	w.delete(w.newest())
-	w.wait(time.Hour)
-	w.starts(t)
-	w.end(w.newest(), ReasonRunLimit)
-	if p := w.starts(t); p.Reason != v1alpha3.RolloutHalted || !strings.Contains(p.Message, "m1 fell silent") {
-		t.Errorf("it is %s: %s", p.Reason, p.Message)
-	}
 }
 
 func TestOrderThatAwaitsAnOfflineHostHoldsNoPlace(t *testing.T) {

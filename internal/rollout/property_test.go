@@ -34,6 +34,7 @@ const (
 	failsTheGate
 	failsAfterTheGate
 	failsOnOneHost
+	killsTheHost
 )
 
 // trial plays a controller with a lagging cache, and the agents. It keeps its own account of what has happened.
@@ -52,6 +53,8 @@ type trial struct {
 	halted map[string]int
 	hurt   map[string]sets.Set[string]
 	fallen map[string]string
+	// dead holds the Machines that a version has killed. They stay silent.
+	dead sets.Set[string]
 }
 
 func (t *trial) chance(in int) bool { return rapid.IntRange(1, in).Draw(t.T, "chance") == in }
@@ -101,7 +104,7 @@ func (t *trial) start(s Start, fresh bool) {
 		m, own := op.Spec.MachineRef, op.Labels[Label] != ""
 		startable := op.Status.Phase == "" && op.DeletionTimestamp == nil
 		working := started(&op) && (op.DeletionTimestamp == nil || switched(&op) || t.now.Sub(op.DeletionTimestamp.Time) < time.Minute)
-		if named(t.Machines, m) != nil && (own && startable || working && (own || fresh)) {
+		if named(t.Machines, m) != nil && (own && startable || working && (own || fresh)) && !t.writtenOff(&op, fresh) {
 			down.Insert(m)
 		}
 	}
@@ -122,6 +125,18 @@ func (t *trial) start(s Start, fresh bool) {
 	if named(t.Operations, s.Operation.Name) == nil {
 		t.create(s.Operation)
 	}
+}
+
+// writtenOff reports whether an update has lost its host for minutes, and the operator has moved on since. A cache
+// that lags may still show a host as silent.
+func (t *trial) writtenOff(op *v1alpha3.MachineOperation, fresh bool) bool {
+	nodes := t.Nodes
+	if !fresh {
+		nodes = t.past[t.seen.nodes].Nodes
+	}
+	ready := named(nodes, op.Spec.MachineRef).Status.Conditions[0]
+	movedOn := op.Spec.Parameters[operation.ParamVersion] != t.Versions[len(t.Versions)-1].Name || t.config().Status.Control.ResumedAt.After(ready.LastTransitionTime.Time)
+	return movedOn && switched(op) && ready.Status == corev1.ConditionUnknown && t.now.Sub(ready.LastTransitionTime.Time) >= 5*time.Minute
 }
 
 // work takes a Machine's agent one step on.
@@ -150,8 +165,12 @@ func (t *trial) work(m *v1alpha3.Machine, obstacles bool) {
 	default:
 		t.reach(op, operation.SwitchNode)
 		v := op.Spec.Parameters[operation.ParamVersion]
-		if t.hurt[v] = t.hurt[v].Union(sets.New(m.Name)); t.quality[v] == failsTheGate && len(t.hurt[v]) > 1 {
+		if t.hurt[v] = t.hurt[v].Union(sets.New(m.Name)); (t.quality[v] == failsTheGate || t.quality[v] == killsTheHost) && len(t.hurt[v]) > 1 {
 			t.Fatalf("%s has hurt %v", v, sets.List(t.hurt[v]))
+		}
+		if t.quality[v] == killsTheHost {
+			t.dead.Insert(m.Name)
+			t.setReady(m.Name, corev1.ConditionUnknown)
 		}
 	}
 }
@@ -185,6 +204,9 @@ func (t *trial) upset() {
 			t.offer()
 		}
 	case "outage":
+		if t.dead.Has(m.Name) {
+			return
+		}
 		t.setReady(m.Name, map[bool]corev1.ConditionStatus{true: corev1.ConditionTrue, false: corev1.ConditionUnknown}[t.readiness(m.Name) != corev1.ConditionTrue])
 		delete(t.fallen, m.Name)
 	case "delete Machine":
@@ -215,12 +237,12 @@ func (t *trial) upset() {
 }
 
 func (t *trial) offer() {
-	t.quality[t.edit()] = quality(rapid.IntRange(int(good), int(failsOnOneHost)).Draw(t.T, "quality"))
+	t.quality[t.edit()] = quality(rapid.IntRange(int(good), int(killsTheHost)).Draw(t.T, "quality"))
 }
 
 func TestRolloutKeepsItsPromisesAndFinishes(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		t := &trial{T: rt, limit: rapid.IntRange(1, 3).Draw(rt, "limit"), quality: map[string]quality{}}
+		t := &trial{T: rt, limit: rapid.IntRange(1, 3).Draw(rt, "limit"), quality: map[string]quality{}, dead: sets.New[string]()}
 		t.world = newWorld(rapid.IntRange(4, 8).Draw(rt, "machines"), t.limit)
 		t.forgive()
 		t.pass(true)
@@ -237,19 +259,23 @@ func TestRolloutKeepsItsPromisesAndFinishes(t *testing.T) {
 			}
 		}
 
-		// A good version needs no resume, whatever went before.
+		// A good version needs no resume, whatever went before, and reaches all hosts that live.
 		t.config().Status.Control.Paused = false
 		t.edit()
 		for _, m := range t.Machines {
-			if t.readiness(m.Name) == corev1.ConditionUnknown {
+			if t.readiness(m.Name) == corev1.ConditionUnknown && !t.dead.Has(m.Name) {
 				t.setReady(m.Name, corev1.ConditionTrue)
 			}
 		}
 		for round := 0; ; round++ {
 			p := t.pass(true)
-			if p.Reason == v1alpha3.RolloutComplete && !slices.ContainsFunc(t.Operations, func(op v1alpha3.MachineOperation) bool { return len(op.Finalizers) > 0 }) {
+			left := slices.ContainsFunc(p.Machines, func(s Standing) bool { return s.State != Updated && !t.dead.Has(s.Machine.Name) })
+			kept := slices.ContainsFunc(t.Operations, func(op v1alpha3.MachineOperation) bool {
+				return len(op.Finalizers) > 0 && !t.dead.Has(op.Spec.MachineRef)
+			})
+			if !left && !kept && (p.Reason == v1alpha3.RolloutComplete || p.Counts.Updated < p.Counts.Total) {
 				return
-			} else if round == 100 {
+			} else if round == 160 {
 				t.Fatalf("it does not finish: %s: %s", p.Reason, p.Message)
 			}
 			t.wait(5 * time.Second)

@@ -32,6 +32,8 @@ type Report struct {
 	Counts   v1alpha3.RolloutCounts
 	// Reason and Message are those of the condition RolledOut.
 	Reason, Message string
+	// Stalled says that nothing is under way, and that a Machine which went down in its update may need the operator.
+	Stalled bool
 	// FailedAt is the time of the latest failure that a resume would forgive, if it is later. It is zero without one.
 	FailedAt time.Time
 }

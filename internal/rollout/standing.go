@@ -38,6 +38,8 @@ type Standing struct {
 	holds bool
 	halt  *failure
 	turn  *turn
+	// stalls says that it is in the way of others, and may stay so until the operator acts.
+	stalls bool
 }
 
 // turn is a host that may be updated now.
@@ -57,8 +59,12 @@ const (
 )
 
 func (r *rollout) standingOf(h *host) Standing {
+	s, lost := r.lost(h)
+	if lost {
+		s.Machine = h.Machine
+		return s
+	}
 	other := r.otherWork(h)
-	var s Standing
 	switch {
 	case r.running(h.last):
 		s = Standing{State: Updating, Why: progressOf(h.last.op), Operation: h.last.op.Name, holds: true}
@@ -92,7 +98,7 @@ func (r *rollout) atRest(h *host) Standing {
 	case choice.Version.Name != h.desired():
 		return Standing{State: Waiting, Why: "it is about to be given " + choice.Version.Name}
 	case r.fellAfterUpdate(h):
-		return Standing{State: Waiting, Operation: h.last.op.Name, holds: true, Why: fmt.Sprintf(
+		return Standing{State: Waiting, Operation: h.last.op.Name, holds: true, stalls: true, Why: fmt.Sprintf(
 			"it went down soon after its update, and holds a place until it is Ready or deleted, or until `kubectl berth rollout resume %s`", r.config.Name)}
 	case h.upToDate():
 		return Standing{State: Updated, Why: "it runs " + h.runs()}

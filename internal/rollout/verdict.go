@@ -36,6 +36,10 @@ func (r *rollout) sumUp(p *Plan, inTheWay []string) {
 
 	progress, notTarget := fmt.Sprintf("%d of %d Machines are up to date", n.Updated, n.Total), r.whyNotTarget()
 	resume := "`kubectl berth rollout resume " + r.config.Name + "`"
+	stall := ""
+	if i := slices.IndexFunc(p.Machines, func(s Standing) bool { return s.stalls }); i >= 0 {
+		stall = fmt.Sprintf("; the rollout waits for %s: %s", p.Machines[i].Machine.Name, p.Machines[i].Why)
+	}
 	switch {
 	case halt != nil:
 		p.Reason = v1alpha3.RolloutHalted
@@ -48,9 +52,11 @@ func (r *rollout) sumUp(p *Plan, inTheWay []string) {
 	case assign.Paused(r.config):
 		p.Reason, p.Message = v1alpha3.RolloutPaused, fmt.Sprintf("%s; nothing new is handed out or begun until %s", progress, resume)
 	case n.Updating > 0 || len(p.Start) > 0:
-		p.Reason, p.Message = v1alpha3.RolloutProgressing, progress
+		p.Reason, p.Message = v1alpha3.RolloutProgressing, progress+stall
 	case notTarget != "":
 		p.Reason, p.Message = v1alpha3.RolloutWaiting, notTarget
+	case stall != "":
+		p.Reason, p.Message, p.Stalled = v1alpha3.RolloutWaiting, progress+stall, true
 	default:
 		p.Reason, p.Message = v1alpha3.RolloutWaiting, progress+"; "+obstacle(p.Machines, inTheWay)
 	}
@@ -90,16 +96,14 @@ func obstacle(all []Standing, inTheWay []string) string {
 		if len(inTheWay) == 0 && s.State == Updated || len(inTheWay) > 0 && s.Machine.Name != inTheWay[0] {
 			continue
 		}
+		if len(inTheWay) > 0 {
+			return "maxUnavailable is used up, first by " + s.Machine.Name + ": another operation on it is not over"
+		}
 		why, _, _ := strings.Cut(s.Why, "\n")
 		if !s.Next.IsZero() {
 			why += "; its next try is at " + s.Next.UTC().Format(time.RFC3339)
 		}
-		if len(inTheWay) == 0 {
-			return "the first of the rest is " + s.Machine.Name + ": " + why
-		} else if s.State != Waiting || s.Operation == "" {
-			why = "another operation on it is not over"
-		}
-		return "maxUnavailable is used up, first by " + s.Machine.Name + ": " + why
+		return "the first of the rest is " + s.Machine.Name + ": " + why
 	}
 	return "maxUnavailable is used up by Machines that have left this configuration in the middle of an update"
 }

@@ -88,6 +88,8 @@ func (r *reporter) announce(ctx context.Context, p rollout.Plan, turned bool, be
 	case p.Reason == v1alpha3.RolloutHalted && turned:
 		tell(corev1.EventTypeWarning, "RolloutHalted", p.Message)
 		return 0
+	case p.Stalled && turned:
+		tell(corev1.EventTypeWarning, "RolloutStalled", p.Message)
 	case p.Reason == v1alpha3.RolloutComplete && begun != 0:
 		tell(corev1.EventTypeNormal, "RolloutCompleted", p.Message)
 		return 0
