@@ -117,7 +117,7 @@ func (t *trial) start(s Start, fresh bool) {
 	switch {
 	case down.Has(name) || len(down) >= t.limit:
 		t.Fatalf("%s starts beside %v, with a budget of %d", name, sets.List(down), t.limit)
-	case halted && since <= t.seen.operations, assign.Paused(t.config()):
+	case halted && since <= t.seen.operations && s.Machine.Status.Configuration.VersionName != version, assign.Paused(t.config()):
 		t.Fatalf("%s starts for %s after a halt or a pause", name, version)
 	case fresh && t.readiness(name) == corev1.ConditionUnknown:
 		t.Fatalf("%s starts while it is offline", name)
@@ -144,10 +144,12 @@ func (t *trial) work(m *v1alpha3.Machine, obstacles bool) {
 	if t.readiness(m.Name) == corev1.ConditionUnknown {
 		return
 	}
-	t.report(m)
 	i := slices.IndexFunc(t.Operations, func(op v1alpha3.MachineOperation) bool {
 		return op.Spec.MachineRef == m.Name && (started(&op) || op.Status.Phase == "" && op.DeletionTimestamp == nil)
 	})
+	if i < 0 || !switched(&t.Operations[i]) { // An agent works out nothing new while its node is on probation.
+		t.report(m)
+	}
 	if i < 0 {
 		return
 	}
@@ -160,6 +162,8 @@ func (t *trial) work(m *v1alpha3.Machine, obstacles bool) {
 		t.gate(m, op)
 	case op.DeletionTimestamp != nil:
 		t.end(op, "Cancelled")
+	case op.Spec.Parameters[operation.ParamVersion] == m.Status.Configuration.VersionName:
+		t.end(op, v1alpha3.ReasonSucceeded) // It was ordered on a stale report, and nothing is left to do.
 	case obstacles && t.chance(5):
 		t.end(op, operation.ReasonBlocked)
 	default:
