@@ -1,4 +1,4 @@
-// Demo joins a test host to a real cluster, shows each step, and leaves both running.
+// Demo joins a test host to a real cluster, upgrades it, rolls a bad version back, and leaves both running.
 //
 //	demo up      as root; replaces a demo that is already up
 //	demo down    removes everything
@@ -101,7 +101,7 @@ func (f folder) startKeeper(lock *os.File) (story io.Reader, err error) {
 	}
 	defer telling.Close()
 	keeper := exec.Command("/proc/self/exe", "keep")
-	keeper.Args[0] = "berth-demo"
+	keeper.Args[0], keeper.Dir = "berth-demo", filepath.Dir(string(f))
 	keeper.Stdout, keeper.Stderr, keeper.ExtraFiles = log, log, []*os.File{telling, lock}
 	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return story, keeper.Start()

@@ -38,10 +38,13 @@ func (t *tour) give(ctx context.Context) error {
 		{"Start a Kubernetes control plane, in a network of its own", t.startCluster},
 		{"Install Berth", t.install},
 		{"Boot a Debian 12 host with a software TPM", t.bootHost},
+		{"Say what the fleet runs: Kubernetes " + rig.OlderKubernetes, t.configure},
 		{"Describe the Machine, and make a join token for it", t.invite},
 		{"Join the host", t.join},
 		{"Run a pod", t.runPod},
 		{"Resolve a name from the pod, through the machine's CoreDNS", t.resolve},
+		{"Upgrade to Kubernetes " + parts.KubernetesVersion + ", by editing one line", t.upgrade},
+		{"Make a mistake that crashes the kubelet, and watch the host roll back", t.rollBack},
 	}
 	for i, step := range steps {
 		fmt.Fprintf(t.out, "\n==> %d/%d %s\n", i+1, len(steps), step.title)
@@ -170,7 +173,7 @@ func (t *tour) show(line string, cmd *exec.Cmd) (stdout string, err error) {
 	cmd.Stdout, cmd.Stderr = t.out, t.out
 	result := t.run.Do(cmd)
 	if result.Code != 0 {
-		return "", fmt.Errorf("that command ended with code %d", result.Code)
+		return result.Stdout, fmt.Errorf("that command ended with code %d", result.Code)
 	}
 	return result.Stdout, nil
 }
