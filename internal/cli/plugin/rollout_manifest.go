@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -123,7 +124,10 @@ func (r *manifestReader) configuration(document []byte) error {
 	p := &proposal{}
 	unknown, err := strictjson.UnmarshalStrict(document, &p.MachineConfiguration)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s: must be of type %s, not %s; if it is text, put it in quotes", mismatch.Field, mismatch.Type, mismatch.Value)
+		if mismatch.Type.Kind() == reflect.String {
+			return fmt.Errorf("%s: must be text, not %s; put it in quotes", mismatch.Field, mismatch.Value)
+		}
+		return fmt.Errorf("%s: must be of type %s, not %s", mismatch.Field, mismatch.Type, mismatch.Value)
 	}
 	switch {
 	case err != nil:

@@ -62,7 +62,7 @@ type nextStep struct {
 	Run string `json:"run"`
 }
 
-// fleet reads all that bears on rollouts but the Nodes. It reads causes before their effects, so no effect is older.
+// fleet reads all that bears on rollouts but the Nodes. The configurations come first, so that all else is as new.
 func (c *cluster) fleet(ctx context.Context) (f rollout.Fleet, err error) {
 	everything := metav1.ListOptions{}
 	if f.Configurations, err = listAll[v1alpha3.MachineConfiguration](ctx, c, configurationsResource, everything, nil); err != nil {
@@ -197,6 +197,8 @@ func (r rolloutReport) print(w io.Writer, all bool) {
 		why := firstLine(m.Why)
 		if m.State == rollout.Updated {
 			why = ""
+		} else if _, cause, _ := strings.Cut(why, ": "); m.State == rollout.Failed && cause != "" && strings.Contains(printable(r.Message), cause) {
+			why = "see above"
 		} else if !m.NextTry.IsZero() {
 			why += "; next try " + m.NextTry.Format("Mon 2 Jan 15:04 MST")
 		}
