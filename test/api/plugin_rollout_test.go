@@ -213,11 +213,11 @@ func TestImagesOfAVersionKeepTheirPin(t *testing.T) {
 	t.Parallel()
 	s := newStaged(t, "air-gapped")
 	s.c.Apply(t, s.manifest("1", "", `staticPods: [{name: p, manifest: '{apiVersion: v1, kind: Pod, metadata: {name: p},
-        spec: {containers: [{name: c, image: "list.test/static:1"}]}}'}]`))
+        spec: {containers: [{name: c, image: "list.test/`+s.name+`:1"}]}}'}]`))
 	s.has("1")
 	s.push("1")
 	pinned, lines := s.image("1")+"@"+s.digests["1"], pluginReport[imageList](t, s.c, "images", "list").lines()
-	for _, want := range []string{pinned + " node image of " + s.name + "-v1", "list.test/static:1 static pod p of " + s.name + "-v1"} {
+	for _, want := range []string{pinned + " node image of " + s.name + "-v1", "list.test/" + s.name + ":1 static pod p of " + s.name + "-v1"} {
 		if !slices.Contains(lines, want) {
 			t.Errorf("the list lacks %q: %q", want, lines)
 		}
