@@ -70,7 +70,11 @@ func inTime(ctx context.Context, image string, look func(context.Context, nspawn
 	}
 }
 
+// unusable blames the image, unless it is the host that could not run its programs.
 func unusable(image string, cause error) error {
+	if slices.ContainsFunc([]error{unix.ENOMEM, unix.EAGAIN, unix.EMFILE, unix.ENFILE, unix.EIO}, func(e error) bool { return errors.Is(cause, e) }) {
+		return fmt.Errorf("looking at %s: %w", image, cause)
+	}
 	return newProblem(reasonImageUnusable, needsPerson, "%s cannot be a node: %v", image, cause)
 }
 
