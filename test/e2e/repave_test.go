@@ -112,24 +112,14 @@ func TestRepaveSurvivesAnInterruptionAtEveryStep(t *testing.T) {
 
 	third := interrupt(f.release("third"), v1alpha3.ReasonSucceeded, "Probation", "Over")
 	f.awaitRolledOut(third)
-	// An agent that dies between the stop and the commit leaves the committed slot to boot once more.
-	wantSwitches := func(want ...string) {
-		t.Helper()
-		if got := boots(h); !slices.Equal(slices.Compact(slices.Clone(got)), want) {
-			t.Fatalf("the machine has booted %q, want %q in turn", got, want)
-		}
-	}
-	wantSwitches("first", "second", "third")
-	if got := boots(h); got[len(got)-2] == "third" {
-		t.Errorf("the new slot was started twice: %q", got)
-	}
+	wantBoots(t, h, "first", "second", "second", "third")
 
 	// The old slot first tries the wrecked records, and then boots again with its own.
 	interrupt(f.release("bad", brokenKubelet(wreckRecords)), operation.ReasonRolledBack, "Probation", "Condemned", "Returning", "Restoring", "restored: true", "Over")
 	awaitVersion(h, third)
 	awaitNetwork(t, h)
 	f.RunPod(t, h.Name())
-	wantSwitches("first", "second", "third", "bad", "third")
+	wantBoots(t, h, "first", "second", "second", "third", "bad", "third", "third")
 	f.wantNoNewOperation()
 }
 
