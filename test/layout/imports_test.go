@@ -81,7 +81,7 @@ var allowed = map[string]string{
 	"internal/residue":           `internal/durable internal/erase internal/lockfile`,
 	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath
 		internal/node internal/programs internal/textfile`,
-	"internal/rollout": `api/v1alpha3 internal/assign internal/operation`,
+	"internal/rollout": `api/v1alpha3 internal/assign internal/operation internal/resolve`,
 	"internal/selinux": ``,
 	"internal/sshinstall": `api/v1alpha3 internal/config internal/enroll internal/jointoken internal/sshinstall/remote
 		internal/userdata tpm`,

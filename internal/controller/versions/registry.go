@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/fleet"
@@ -33,9 +34,9 @@ type image struct{ digest, kubernetes string }
 
 // inspect returns as much as it could find out, also beside an error. A digest that is given stays.
 func (r reconciler) inspect(ctx context.Context, t v1alpha3.MachineConfigurationTemplate, digest string) (image, error) {
-	ref, err := oci.ParseReference(imageOf(t))
+	ref, err := oci.ParseReference(assign.ImageOf(t))
 	found := image{digest: cmp.Or(digest, ref.Digest)}
-	if err != nil || found.digest != "" && kubernetesOf(t) != "" {
+	if err != nil || found.digest != "" && assign.KubernetesOf(t) != "" {
 		return found, err
 	}
 	if found.digest != "" {
@@ -45,7 +46,7 @@ func (r reconciler) inspect(ctx context.Context, t v1alpha3.MachineConfiguration
 	ctx, cancel := context.WithTimeoutCause(ctx, lookupLimit, fmt.Errorf("%s gave no answer in %s", ref.Registry, lookupLimit))
 	defer cancel()
 	origin := registries.Origin(ref)
-	if kubernetesOf(t) != "" {
+	if assign.KubernetesOf(t) != "" {
 		root, err := origin.Root(ctx)
 		if err != nil {
 			return found, errors.Join(unusable, err)

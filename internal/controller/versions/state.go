@@ -2,14 +2,12 @@ package versions
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/resolve"
+	"github.com/berth-project/berth/internal/rollout"
 )
 
 const defaultHistoryLimit int32 = 10
@@ -32,7 +30,7 @@ type state struct {
 }
 
 func newState(c *v1alpha3.MachineConfiguration, versions []v1alpha3.MachineConfigurationVersion, u usage) *state {
-	s := &state{config: c, stored: *c.Status.DeepCopy(), history: assign.HistoryOf(c, versions), usage: u, faults: check(c)}
+	s := &state{config: c, stored: *c.Status.DeepCopy(), history: assign.HistoryOf(c, versions), usage: u, faults: rollout.Check(c)}
 	for i := range versions {
 		if name, number := assign.SplitVersionName(versions[i].Name); name == c.Name {
 			s.taken = max(s.taken, number)
@@ -50,20 +48,7 @@ func (s *state) latest() *v1alpha3.MachineConfigurationVersion {
 
 // outdated reports whether the template is valid, and is not what the latest version holds.
 func (s *state) outdated() bool {
-	if len(s.faults) > 0 {
-		return false
-	}
-	want := hashOf(s.config.Spec.Template)
-	if v := s.latest(); v != nil {
-		return hashOf(v.Spec.Template) != want
-	}
-	// A deleted version is made again, but not one that was undone: its successor would end the undo.
-	return assign.Undo(s.config) == nil || s.stored.Latest == nil || s.stored.Latest.TemplateHash != want
-}
-
-func hashOf(t v1alpha3.MachineConfigurationTemplate) string {
-	text, _ := json.Marshal(t) // It came as JSON.
-	return fmt.Sprintf("sha256:%x", sha256.Sum256(text))
+	return len(s.faults) == 0 && assign.Outdated(s.config, s.history)
 }
 
 // nextNumber is above all that this configuration, or an earlier one of its name, is known to have used.

@@ -32,7 +32,7 @@ func (s *state) statusOf(v *v1alpha3.MachineConfigurationVersion) (status v1alph
 
 func (s *state) imagePinned(v *v1alpha3.MachineConfigurationVersion) metav1.Condition {
 	const kind, unresolved = v1alpha3.VersionConditionImagePinned, "NotResolved"
-	image, said := imageOf(v.Spec.Template), meta.FindStatusCondition(v.Status.Conditions, kind)
+	image, said := assign.ImageOf(v.Spec.Template), meta.FindStatusCondition(v.Status.Conditions, kind)
 	switch {
 	case v.Spec.ImageDigest != "":
 		return condition(kind, metav1.ConditionTrue, "Pinned", "%s is pinned to %s", v.Name, v.Spec.ImageDigest)
@@ -55,7 +55,7 @@ func (s *state) status() (status v1alpha3.MachineConfigurationStatus, changed bo
 	}
 	status.Conditions = []metav1.Condition{s.accepted(), s.unsupported()}
 	if v := s.latest(); v != nil {
-		status.Latest = &v1alpha3.VersionRecord{TemplateHash: hashOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest, KubernetesVersion: v.Spec.KubernetesVersion}
+		status.Latest = &v1alpha3.VersionRecord{TemplateHash: assign.TemplateHash(v.Spec.Template), ImageDigest: v.Spec.ImageDigest, KubernetesVersion: v.Spec.KubernetesVersion}
 		status.Conditions = append(status.Conditions, s.imagePinned(v))
 	}
 	for i := range status.Conditions {

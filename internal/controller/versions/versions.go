@@ -146,7 +146,7 @@ func (r reconciler) prune(ctx context.Context, s *state) error {
 func (r reconciler) untilRepin(s *state) (wait time.Duration, unpinned bool) {
 	const soonest, latest = 2 * time.Second, 5 * time.Minute
 	draft := assign.Draft(s.config, s.history)
-	if draft == nil || draft.Spec.ImageDigest != "" || imageOf(draft.Spec.Template) == "" || len(s.faults) > 0 {
+	if draft == nil || draft.Spec.ImageDigest != "" || assign.ImageOf(draft.Spec.Template) == "" || len(s.faults) > 0 {
 		return 0, false
 	}
 	last, known := r.asked.Load(s.config.Name)

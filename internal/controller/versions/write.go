@@ -107,14 +107,14 @@ func labelValue(name string) string {
 func (r reconciler) freeze(ctx context.Context, s *state) (spec v1alpha3.MachineConfigurationVersionSpec, err error) {
 	t := s.config.Spec.Template
 	spec.Template = *t.DeepCopy()
-	spec.ImageDigest, spec.KubernetesVersion = s.inherited()
-	if imageOf(t) != "" && (spec.ImageDigest == "" || spec.KubernetesVersion == "") {
+	spec.ImageDigest, spec.KubernetesVersion = assign.Inherited(s.config, s.history, func(number int32) bool { return s.usage.named[number] })
+	if assign.ImageOf(t) != "" && (spec.ImageDigest == "" || spec.KubernetesVersion == "") {
 		found, err := r.inspect(ctx, t, spec.ImageDigest)
 		if spec.ImageDigest = found.digest; found.digest == "" {
 			s.unpinned = err
 			r.asked.Store(s.config.Name, time.Now())
 		}
-		spec.KubernetesVersion = cmp.Or(kubernetesOf(t), found.kubernetes, spec.KubernetesVersion)
+		spec.KubernetesVersion = cmp.Or(assign.KubernetesOf(t), found.kubernetes, spec.KubernetesVersion)
 	}
 	if spec.KubernetesVersion != "" {
 		return spec, nil
@@ -127,45 +127,6 @@ func (r reconciler) freeze(ctx context.Context, s *state) (spec v1alpha3.Machine
 		return spec, fmt.Errorf("the control plane's version %q names no release; set spec.template.kubernetes.version", info.GitVersion)
 	}
 	return spec, nil
-}
-
-// inherited returns what an earlier version has settled for the same image, so that a moved tag and a newer control
-// plane change nothing.
-func (s *state) inherited() (digest, kubernetes string) {
-	t := s.config.Spec.Template
-	kubernetes = kubernetesOf(t)
-	if record := s.stored.Latest; s.latest() == nil && record != nil && record.TemplateHash == hashOf(t) {
-		return record.ImageDigest, record.KubernetesVersion
-	}
-	target := assign.Target(s.config, s.history)
-	sources := assign.History{s.latest(), s.history.Number(target)}
-	// An edit that is taken back must leave alone the hosts that it never reached.
-	if v := s.history.WayBack(s.config, target); v != nil && s.usage.named[v.Spec.Version] {
-		sources = append(sources, v)
-	}
-	for _, v := range sources {
-		if v == nil || imageOf(v.Spec.Template) != imageOf(t) {
-			continue
-		}
-		if digest = cmp.Or(digest, v.Spec.ImageDigest); kubernetesOf(v.Spec.Template) == "" {
-			kubernetes = cmp.Or(kubernetes, v.Spec.KubernetesVersion)
-		}
-	}
-	return digest, kubernetes
-}
-
-func imageOf(t v1alpha3.MachineConfigurationTemplate) string {
-	if t.Agent == nil {
-		return ""
-	}
-	return strings.TrimSpace(t.Agent.Image)
-}
-
-func kubernetesOf(t v1alpha3.MachineConfigurationTemplate) string {
-	if t.Kubernetes == nil {
-		return ""
-	}
-	return strings.TrimSpace(t.Kubernetes.Version)
 }
 
 // release drops a vendor's suffix, under which nothing can be downloaded. It returns "" for what is no version.

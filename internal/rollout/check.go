@@ -1,4 +1,4 @@
-package versions
+package rollout
 
 import (
 	"errors"
@@ -11,13 +11,12 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/resolve"
-	"github.com/berth-project/berth/internal/rollout"
 )
 
 const maxName = validation.DNS1123SubdomainMaxLength - len("-v2147483647")
 
-// check names all that keeps a version from being made.
-func check(c *v1alpha3.MachineConfiguration) resolve.Faults {
+// Check names all that keeps a version from being made of a configuration.
+func Check(c *v1alpha3.MachineConfiguration) resolve.Faults {
 	faults := resolve.CheckTemplate(c.Spec.Template)
 	note := func(field string, err error) {
 		if err != nil {
@@ -32,7 +31,7 @@ func check(c *v1alpha3.MachineConfiguration) resolve.Faults {
 	if budget := c.Spec.UpdateStrategy.MaxUnavailable; budget != nil && budget.Type == intstr.Int && budget.IntVal < 0 {
 		note("spec.updateStrategy.maxUnavailable", errors.New("must not be negative"))
 	}
-	if _, err := rollout.ScheduleOf(c.Spec.UpdateStrategy, v1alpha3.MachineSpec{}); err != nil {
+	if _, err := ScheduleOf(c.Spec.UpdateStrategy, v1alpha3.MachineSpec{}); err != nil {
 		field, cause, _ := strings.Cut(err.Error(), ": ")
 		note(field, errors.New(cause))
 	}
