@@ -22,9 +22,9 @@ import (
 type planReport struct {
 	Now      time.Time
 	Machines []struct {
-		Name, WouldFollow, WouldRun, Disruption string
-		Offline, WaitsOnDelete                  bool
-		Changes                                 []struct {
+		Name, WouldFollow, WouldRun, Disruption, Held string
+		Offline, WaitsOnDelete                        bool
+		Changes                                       []struct {
 			Field  string
 			Hidden bool
 		}
@@ -49,7 +49,7 @@ func (r planReport) of(w worker) string {
 		for _, o := range m.Obstacles {
 			words = append(words, strings.Join(o.Budgets, "+"))
 		}
-		words = append(words, map[bool]string{true: "offline"}[m.Offline], map[bool]string{true: "OnDelete"}[m.WaitsOnDelete])
+		words = append(words, m.Held, map[bool]string{true: "offline"}[m.Offline], map[bool]string{true: "OnDelete"}[m.WaitsOnDelete])
 		if m.Window != nil {
 			words = append(words, m.Window.Opens.Format("15:04Z07:00"), m.Window.TimeZone)
 		}
@@ -158,6 +158,7 @@ func TestPluginPlans(t *testing.T) {
 	plan(upgrade, 0, "gets version 2", "allows no disruption", "never be evicted", "its window opens", "5 Machines in all: 4 Repave, 1 no change")
 	plan(s.manifest("2", rolling, "version: v1.99.0"), 1, "newer than the API server", "would reject")
 	plan(s.manifest("1", "updateStrategy: {type: Sudden}", "kubelet: {clusterDomain: x}"), 1, "Unsupported value", "clusterDomain")
+	plan(s.manifest("1", "updateStrategy: {maxUnavailable: -1}", ours), 1, "maxUnavailable")
 	plan(strings.Replace(s.manifest("1", rolling, ours), "profile: ", "nobody: ", 1), 0, "and 1 more: no change", "lost by "+s.name, "(pinned)")
 	rival := strings.Replace(s.manifest("2", "priority: 1", ours), "name: ", "name: rival-", 1)
 	plan(rival, 0, "moves from "+s.name+" to rival-"+s.name)
@@ -169,6 +170,44 @@ func TestPluginPlans(t *testing.T) {
 	lab.Await(t, "the role to count", func() error { return c.TryKubectl("", "get", "machines", "--as", s.name).Err() })
 	pluginSays(t, c, []string{"rollout", "plan", "--as", s.name, "-f", fileHolding(t, upgrade)}, 0, "has not checked", "PodDisruptionBudgets were not checked", "4 Repave")
 	s.rollout("pause --as "+s.name, 1, "nothing was done", "machineconfigurations/status")
+}
+
+func TestPluginKnowsWhereARolloutStands(t *testing.T) {
+	t.Parallel()
+	const rolling, ours = "updateStrategy: {type: RollingUpdate}", "version: v1.33.1"
+	s := newStaged(t, "midway")
+	first, second, third := s.manifest("1", rolling, ours), s.manifest("2", rolling, ours), s.manifest("3", rolling, ours)
+	s.c.Apply(t, first)
+	s.rollout("status", 0, "no Machine with a host follows it")
+	w, canary := s.join("fleet", "1"), s.join("canary", "1")
+	wants := func(manifest, want string) {
+		t.Helper()
+		if got := pluginReport[planReport](t, s.c, "rollout", "plan", "-f", fileHolding(t, manifest)).of(w); got != want {
+			t.Errorf("got %q, want %q, for\n%s", got, want, manifest)
+		}
+	}
+	s.has("1*:2")
+	s.c.Apply(t, second)
+	s.gives(w.name, 2)
+	// An edit that is taken back keeps the digest that the hosts run.
+	if text := pluginSays(t, s.c, []string{"rollout", "plan", "-f", fileHolding(t, first)}, 0, "2 no change").Stdout; strings.Contains(text, "tag has moved") {
+		t.Errorf("the plan has lost the digest:\n%s", text)
+	}
+
+	s.rollout("pause", 0)
+	wants(second, "v2 Repave image Paused")
+	wants(s.manifest("2", "", ours), "v2 Repave image OnDelete")
+	wants(s.manifest("3", "", ours), "v3 Repave image Paused OnDelete")
+
+	// A version that only a pin has locked is not what the fleet goes back from.
+	s.c.Apply(t, third)
+	s.says(v1alpha3.ConfigurationConditionAccepted, "", "")
+	editMachine(t, s.c, canary.name, fmt.Sprintf(`{"spec":{"configurationRef":{"name":%q,"version":3}}}`, s.name))
+	s.gives(canary.name, 3)
+	s.rollout("undo", 0, "back to version 1")
+	wants(third, "v1")
+	// An empty section changes no host, but it makes a version.
+	pluginSays(t, s.c, []string{"rollout", "plan", "-f", fileHolding(t, third+"    host: {}\n")}, 0, "gets version 4", "ends the undo")
 }
 
 func TestPluginChecksRolloutsOffline(t *testing.T) {

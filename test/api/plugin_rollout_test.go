@@ -172,6 +172,7 @@ func TestPluginSteersARollout(t *testing.T) {
 	s.says(v1alpha3.ConfigurationConditionRolledOut, v1alpha3.RolloutHalted, "")
 	s.rollout("history", 0, "target,failed", "agent.image, kubernetes.nodeLabels", s.digests["1"][7:19])
 	s.rollout("history --version=2", 0, "tier: two", "the kubelet crashed", s.digests["2"])
+	pluginSays(t, s.c, []string{"rollout", "plan", "-f", fileHolding(t, second)}, 0, "halted: not until "+s.name+" is resumed")
 	s.rollout("history --version=9", 1, "has no version 9")
 
 	s.rollout("resume", 0, "tried again")

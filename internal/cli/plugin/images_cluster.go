@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/node"
 )
@@ -67,7 +68,7 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 		}
 	}
 	for _, v := range versions {
-		add(node.Spec{Image: imageOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest}.PullRef(), "node image of "+v.Name, forNodes)
+		add(node.Spec{Image: assign.ImageOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest}.PullRef(), "node image of "+v.Name, forNodes)
 		for _, static := range kubernetesOf(v.Spec.Template).StaticPods {
 			var pod corev1.Pod
 			if err := yaml.Unmarshal([]byte(static.Manifest), &pod); err != nil {

@@ -117,9 +117,15 @@ func (l lineage) noSuchVersion(cmd *cobra.Command, number int32) error {
 	return fmt.Errorf("%s "+why+"; see `%s`", l.Name, number, kubectlLine(cmd, "berth", "rollout", "history", l.Name))
 }
 
+// halts reports whether no Machine is taken to a version until a resume.
+func (l lineage) halts(number int32) bool {
+	failed, resumed := failure(l.version(number)), l.control().ResumedAt
+	return failed != nil && !failed.LastTransitionTime.Before(resumed)
+}
+
 // failure returns the condition by which a version has failed, or nil.
 func failure(v *v1alpha3.MachineConfigurationVersion) *metav1.Condition {
-	if v == nil || !meta.IsStatusConditionTrue(v.Status.Conditions, v1alpha3.VersionConditionFailed) {
+	if v == nil || !assign.Failed(v) {
 		return nil
 	}
 	return meta.FindStatusCondition(v.Status.Conditions, v1alpha3.VersionConditionFailed)

@@ -28,26 +28,19 @@ type future struct {
 	edit *versionSpec
 }
 
-// propose follows the controller in what a new version takes over: an image's reference keeps its digest.
 func (f *future) propose(spec v1alpha3.MachineConfigurationSpec) {
 	f.MachineConfiguration, f.proposed = f.DeepCopy(), true
 	f.Spec = spec
-	t, latest := spec.Template, f.version(f.latest())
-	if latest != nil && len(templateChanges(latest.Spec.Template, t)) == 0 {
+	if !assign.Outdated(f.MachineConfiguration, f.versions) {
 		return
 	}
-	f.edit = &versionSpec{Version: f.latest() + 1, Template: t, KubernetesVersion: kubernetesOf(t).Version}
+	f.edit = &versionSpec{Version: f.latest() + 1, Template: spec.Template}
 	if draft := assign.Draft(f.MachineConfiguration, f.versions); draft != nil {
 		f.edit.Version = draft.Spec.Version
 	}
-	for _, v := range []*v1alpha3.MachineConfigurationVersion{latest, f.version(assign.Target(f.MachineConfiguration, f.versions))} {
-		if v == nil || imageOf(v.Spec.Template) != imageOf(t) {
-			continue
-		}
-		if f.edit.ImageDigest = cmp.Or(f.edit.ImageDigest, v.Spec.ImageDigest); kubernetesOf(v.Spec.Template).Version == "" {
-			f.edit.KubernetesVersion = cmp.Or(f.edit.KubernetesVersion, v.Spec.KubernetesVersion)
-		}
-	}
+	f.edit.ImageDigest, f.edit.KubernetesVersion = assign.Inherited(f.MachineConfiguration, f.versions, func(number int32) bool {
+		return f.version(number).Status.DeployedMachines > 0
+	})
 }
 
 // numbered returns a version's content, which is zero if there is no such version.
@@ -119,6 +112,8 @@ type machinePlan struct {
 	Refusal string   `json:"refusal,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
 
+	// Held is Paused or Halted if the Machine would wait for a resume.
+	Held          string          `json:"held,omitempty"`
 	Offline       bool            `json:"offline,omitempty"`
 	WaitsOnDelete bool            `json:"waitsOnDelete,omitempty"`
 	Drains        bool            `json:"drains,omitempty"`
@@ -153,7 +148,7 @@ func (f *forecast) machine(m *v1alpha3.Machine) (p machinePlan, touched bool) {
 	none := &v1alpha3.MachineConfiguration{}
 	p = machinePlan{Name: m.Name, Node: m.NodeName(), Follows: cmp.Or(f.before.For(m), none).Name, WouldFollow: cmp.Or(f.after.For(m), none).Name}
 	next := f.futures[p.WouldFollow]
-	if !next.proposed && !f.futures[p.Follows].proposed {
+	if m.DeletionTimestamp != nil || !next.proposed && !f.futures[p.Follows].proposed {
 		return p, false
 	}
 	if b := m.Status.Bootstrap; b != nil {
@@ -183,8 +178,24 @@ func (f *forecast) machine(m *v1alpha3.Machine) (p machinePlan, touched bool) {
 		return p, true
 	}
 	f.compare(&p, m, version)
-	f.schedule(&p, m, next.Spec.UpdateStrategy)
+	if p.Disruption != "" && p.Refusal == "" {
+		f.schedule(&p, m, next.Spec.UpdateStrategy)
+		p.Held = next.holds(p, version.Version)
+	}
 	return p, true
+}
+
+// holds says why a Machine would not be taken to a version until a resume, or is "".
+func (f future) holds(p machinePlan, number int32) string {
+	// A deleted Node is repaved regardless, but only to what has been handed out.
+	handedOut := p.Pinned || number == assign.Offered(f.MachineConfiguration)
+	switch {
+	case f.control().Paused && !(p.WaitsOnDelete && handedOut):
+		return v1alpha3.RolloutPaused
+	case f.halts(number) && p.Runs != p.WouldRun && !p.WaitsOnDelete:
+		return v1alpha3.RolloutHalted
+	}
+	return ""
 }
 
 func (f *forecast) compare(p *machinePlan, m *v1alpha3.Machine, version versionSpec) {
@@ -197,7 +208,7 @@ func (f *forecast) compare(p *machinePlan, m *v1alpha3.Machine, version versionS
 	from, ownImage := f.running(p, m), resolve.Overridden("image", agent.HostOverrides)
 	if !ownImage {
 		from.Image, from.ImageDigest = agent.Image, agent.ImageDigest
-		if to.Image == imageOf(version.Template) && to.Image == from.Image && to.ImageDigest == "" && !strings.Contains(to.Image, "@") && p.WouldRun != p.Runs {
+		if to.Image == assign.ImageOf(version.Template) && to.Image == from.Image && to.ImageDigest == "" && !strings.Contains(to.Image, "@") && p.WouldRun != p.Runs {
 			p.note("If the image's tag has moved since the host pulled it, the new digest takes a repave.")
 		}
 	}
@@ -205,7 +216,7 @@ func (f *forecast) compare(p *machinePlan, m *v1alpha3.Machine, version versionS
 		p.add(plannedChange{c.Field, c.Disruption, c.From, c.To, resolve.Overridden(c.Field, agent.HostOverrides)})
 	}
 	// Both specs were made from the Machine and the defaults as they are now. Only the agent knows what they were.
-	if pending := agent.Pending; pending != nil && pending.VersionName == p.Runs && pending.Disruption != "" {
+	if pending := agent.Pending; pending != nil && (pending.VersionName == p.Runs || pending.VersionName == p.WouldRun) && pending.Disruption != "" {
 		if slices.ContainsFunc(pending.Fields, func(field string) bool { return !p.changes(field) }) {
 			p.note("Already pending, and applied with it: %s (%s).", some(pending.Fields), pending.Disruption)
 		}
@@ -259,23 +270,23 @@ func (p *machinePlan) changes(field string) bool {
 }
 
 func (f *forecast) schedule(p *machinePlan, m *v1alpha3.Machine, strategy v1alpha3.MachineConfigurationUpdateStrategy) {
-	if p.Disruption == "" || p.Refusal != "" {
-		return
-	}
 	// An agent that lives says so when its kubelet has stopped.
 	p.Offline = f.heard != nil && !f.heard[p.Node] && !meta.IsStatusConditionFalse(m.Status.Conditions, v1alpha3.MachineConditionNodeHealthy)
 	if p.Disruption == v1alpha3.DisruptionLive {
 		return
 	}
 	repaves := p.Disruption == v1alpha3.DisruptionRepave
-	p.WaitsOnDelete = repaves && strategy.Type != v1alpha3.RollingUpdateStrategy
+	if repaves && strategy.Type != v1alpha3.RollingUpdateStrategy {
+		p.WaitsOnDelete, p.Drains = true, true // The operator does the drain.
+		return
+	}
 	schedule, err := rollout.ScheduleOf(strategy, m.Spec)
 	if err != nil {
 		p.ScheduleFault = err.Error()
 		return
 	}
-	p.Drains = repaves && (schedule.Drain() || p.WaitsOnDelete)
-	if opens, closes := schedule.Next(f.now); !closes.IsZero() && !p.WaitsOnDelete {
+	p.Drains = repaves && schedule.Drain()
+	if opens, closes := schedule.Next(f.now); !closes.IsZero() {
 		p.Window = &plannedWindow{opens.In(closes.Location()), closes, closes.Location().String()}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/cli/output"
 )
 
@@ -90,7 +91,7 @@ func (l lineage) history() historyReport {
 	report := historyReport{Name: l.Name, Versions: []historyEntry{}}
 	for i, v := range slices.Backward(l.versions) {
 		e := historyEntry{
-			Version: v.Spec.Version, Created: v.CreationTimestamp.UTC(), Image: imageOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest,
+			Version: v.Spec.Version, Created: v.CreationTimestamp.UTC(), Image: assign.ImageOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest,
 			KubernetesVersion: v.Spec.KubernetesVersion, Machines: v.Status.DeployedMachines, Deployed: v.Status.Deployed,
 			Target: v.Spec.Version == l.Status.TargetVersion, Template: v.Spec.Template,
 		}
@@ -107,10 +108,6 @@ func (l lineage) history() historyReport {
 		report.Versions = append(report.Versions, e)
 	}
 	return report
-}
-
-func imageOf(t v1alpha3.MachineConfigurationTemplate) string {
-	return strings.TrimSpace(cmp.Or(t.Agent, &v1alpha3.MachineConfigurationAgent{}).Image)
 }
 
 func kubernetesOf(t v1alpha3.MachineConfigurationTemplate) *v1alpha3.MachineConfigurationKubernetes {

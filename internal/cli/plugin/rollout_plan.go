@@ -15,9 +15,9 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/node"
-	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/rollout"
 )
 
@@ -33,6 +33,8 @@ type planReport struct {
 type configurationPlan struct {
 	Name string `json:"name"`
 	New  bool   `json:"new"`
+	// Edited says that a version would be made, or the draft changed.
+	Edited bool `json:"edited"`
 	// Version is the one that Machines without a pin would be given.
 	Version int32 `json:"version"`
 	// Changes names the template's fields that differ from the latest version's.
@@ -154,38 +156,32 @@ func (p *proposal) faults(refusal error) (lines []string) {
 	if refusal != nil {
 		lines = append(lines, refusal.Error())
 	}
-	for _, fault := range resolve.CheckTemplate(p.Spec.Template) {
+	for _, fault := range rollout.Check(&p.MachineConfiguration) {
 		lines = append(lines, fault.Field+": "+fault.Err.Error())
-	}
-	if _, err := metav1.LabelSelectorAsSelector(p.Spec.MachineSelector); err != nil {
-		lines = append(lines, "spec.machineSelector: "+err.Error())
-	}
-	if _, err := rollout.ScheduleOf(p.Spec.UpdateStrategy, v1alpha3.MachineSpec{}); err != nil && refusal == nil {
-		lines = append(lines, err.Error())
 	}
 	return lines
 }
 
 func (f future) plan(cmd *cobra.Command, server string) configurationPlan {
-	plan := configurationPlan{Name: f.Name, New: f.UID == "", Version: f.offered().Version, Strategy: f.Spec.UpdateStrategy.Type}
+	plan := configurationPlan{Name: f.Name, New: f.UID == "", Edited: f.edit != nil, Version: f.offered().Version, Strategy: f.Spec.UpdateStrategy.Type}
 	note := func(format string, args ...any) { plan.Notes = append(plan.Notes, fmt.Sprintf(format, args...)) }
 	resume := kubectlLine(cmd, "berth", "rollout", "resume", f.Name)
-	switch latest, undo := f.version(f.latest()), f.undo(); {
-	case f.edit != nil && latest != nil:
-		if plan.Changes = templateChanges(latest.Spec.Template, f.Spec.Template); undo != nil {
-			note("This edit ends the undo to version %d.", undo.To)
-		}
-	case f.edit == nil && undo != nil:
+	if latest := f.version(f.latest()); latest != nil {
+		plan.Changes = templateChanges(latest.Spec.Template, f.Spec.Template)
+	}
+	if undo := f.undo(); undo != nil && plan.Edited {
+		note("This edit ends the undo to version %d.", undo.To)
+	} else if undo != nil {
 		note("The undo to version %d goes on holding.", undo.To)
 	}
 	if f.control().Paused {
 		note("The rollout is paused. Nothing begins until: %s", resume)
 	}
-	if failure(f.version(plan.Version)) != nil {
+	if f.halts(plan.Version) {
 		note("Version %d has failed, so the rollout stays halted until you change the template, or run: %s", plan.Version, resume)
 	}
-	if asked := kubernetesOf(f.Spec.Template).Version; asked != "" && f.edit != nil {
-		if err := node.CheckSkew(strings.TrimSpace(asked), server); err != nil {
+	if asked := assign.KubernetesOf(f.Spec.Template); asked != "" && f.edit != nil {
+		if err := node.CheckSkew(asked, server); err != nil {
 			note("Version skew: %v.", err)
 		}
 	} else if f.edit != nil && f.edit.KubernetesVersion == "" {

@@ -68,6 +68,8 @@ func (c configurationPlan) print(w io.Writer) {
 		fmt.Fprintf(w, "%s is new (%s).\n", c.Name, c.Strategy)
 	case len(c.Changes) > 0:
 		fmt.Fprintf(w, "%s gets version %d (%s), which changes %s.\n", c.Name, c.Version, c.Strategy, strings.Join(c.Changes, ", "))
+	case c.Edited:
+		fmt.Fprintf(w, "%s gets version %d (%s).\n", c.Name, c.Version, c.Strategy)
 	default:
 		fmt.Fprintf(w, "%s keeps its template (%s).\n", c.Name, c.Strategy)
 	}
@@ -122,6 +124,9 @@ func (p machinePlan) when(now time.Time) (text string, attention int) {
 		return "", 0
 	}
 	var parts []string
+	if p.Held != "" {
+		parts = append(parts, stateWords[p.Held]+": not until "+p.WouldFollow+" is resumed")
+	}
 	for _, o := range p.Obstacles {
 		parts = append(parts, "blocked: "+o.String())
 	}

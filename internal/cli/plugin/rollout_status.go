@@ -83,16 +83,16 @@ func (s *statusRun) read(args []string) (err error) {
 
 // await returns the last report that it could make, and an error unless all in it is complete.
 func (s *statusRun) await(c *cluster) (*statusReport, error) {
+	// Even the shortest --timeout gets one look. Ctrl-C is caught only after it, since it would not end that look.
+	began := time.Now()
+	report, err := s.survey(s.cmd.Context(), c)
+	if err != nil {
+		return nil, err
+	}
 	ctx, stop := waitAtMost(s.cmd.Context(), s.timeout)
 	defer stop()
 	p := newProgress(s.cmd.ErrOrStderr())
 	defer p.erase()
-
-	began := time.Now()
-	report, err := s.survey(s.cmd.Context(), c) // Even the shortest --timeout gets one look.
-	if err != nil {
-		return nil, err
-	}
 	for explained, moved := false, began; !report.over() && !s.noWait; {
 		if err == nil {
 			// Nothing may happen for days now, so say why before the wait is over.

@@ -147,6 +147,9 @@ func (s *statusRun) judge(l lineage, found rollout.Report) rolloutReport {
 	case l.undo() != nil:
 		suggest("lift the undo", "undo", "--lift")
 	}
+	if r.State == v1alpha3.RolloutComplete && r.Counts.Total == 0 {
+		r.Message = "no Machine with a host follows it, by spec.machineSelector or its own spec.configurationRef"
+	}
 	return r
 }
 

@@ -5,13 +5,13 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/assign"
 )
 
-var errEditUnseen = errors.New("the controller has not yet made a version of the latest edit, and that version would end the undo at once; " +
+var errEditUnseen = errors.New("the controller has not yet seen the latest edit, which decides where an undo goes and could end it at once; " +
 	"check that the controller runs, and try again")
 
 func rolloutUndoCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
@@ -22,7 +22,7 @@ func rolloutUndoCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 nothing: the undo holds until the template is next changed, or until --lift. A second undo goes no further back.`,
 		Example: "  kubectl berth rollout undo workers\n  kubectl berth rollout undo workers --to-version 3\n  kubectl berth rollout undo workers --lift",
 	}
-	to := cmd.Flags().Int32("to-version", 0, "the `number` of the version (default: the newest earlier one that was deployed and has not failed)")
+	to := cmd.Flags().Int32("to-version", 0, "the `number` of the version (default: the newest one before the target that was deployed and has not failed)")
 	lift := cmd.Flags().Bool("lift", false, "end an undo, so that the template counts again")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		var ms mistakes
@@ -51,8 +51,7 @@ func checkVersionNumber(number int32) error {
 
 // goBack chooses the version itself if number is zero.
 func (s *steering) goBack(number int32) error {
-	latest := s.version(s.latest())
-	if s.accepted() == nil && (latest == nil || !equality.Semantic.DeepEqual(latest.Spec.Template, s.Spec.Template)) {
+	if s.accepted() == nil {
 		return errEditUnseen
 	}
 	if number == 0 {
@@ -76,14 +75,14 @@ func (s *steering) goBack(number int32) error {
 	if undo := s.undo(); undo != nil && undo.To == number {
 		s.tell("%s already goes back to version %d.", s.Name, number)
 	} else {
-		s.tell("%s goes back to version %d (%s).", s.Name, number, printable(imageOf(v.Spec.Template)))
+		s.tell("%s goes back to version %d (%s).", s.Name, number, printable(assign.ImageOf(v.Spec.Template)))
 		s.next.Undo = &v1alpha3.RolloutUndo{From: s.latest(), To: number}
 	}
 	if s.next.Paused {
 		s.next.Paused = false
 		s.tell("The pause is lifted.")
 	}
-	if failure(v) != nil {
+	if s.halts(number) {
 		s.tell("That version has failed before, so no Machine is taken to it until: %s", s.line("resume"))
 	}
 	if s.Spec.UpdateStrategy.Type != v1alpha3.RollingUpdateStrategy {
@@ -94,21 +93,14 @@ func (s *steering) goBack(number int32) error {
 	return nil
 }
 
-// lastGood is the newest deployed version before the newest deployed one that has neither failed nor been undone.
+// lastGood is where a plain undo goes. It counts from the target, since a newer version may be tried by a pin alone.
 func (l lineage) lastGood() (number int32, found bool) {
-	good := func(v *v1alpha3.MachineConfigurationVersion) bool {
-		return v != nil && v.Status.Deployed && failure(v) == nil
+	before := assign.Target(l.MachineConfiguration, l.versions)
+	if undo := l.control().Undo; undo != nil && undo.To == before {
+		before++ // A second undo goes no further back.
 	}
-	if undo := l.undo(); undo != nil && good(l.version(undo.To)) {
-		return undo.To, true
-	}
-	former, earlier := l.control().Undo, false
-	for _, v := range l.versions {
-		undone := former != nil && former.To < v.Spec.Version && v.Spec.Version <= former.From
-		if earlier && good(v) && !undone {
-			return v.Spec.Version, true
-		}
-		earlier = earlier || v.Status.Deployed
+	if v := l.versions.WayBack(l.MachineConfiguration, before); v != nil {
+		return v.Spec.Version, true
 	}
 	return 0, false
 }
@@ -122,7 +114,7 @@ func (s *steering) lift() {
 	s.tell("Lifted the undo: %s follows its template again, which is version %d.", s.Name, s.latest())
 	if s.next.Paused {
 		s.tell("The rollout is paused until: %s", s.line("resume"))
-	} else if failure(s.version(s.latest())) != nil {
+	} else if s.halts(s.latest()) {
 		s.tell("That version has failed, so the rollout is halted until you correct the template, or run: %s", s.line("resume"))
 	}
 }
