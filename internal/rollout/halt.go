@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -132,7 +133,7 @@ func (r *rollout) marks() (marks []Mark) {
 		switch f, old := r.halts.versions[v.Name], meta.FindStatusCondition(v.Status.Conditions, c.Type); {
 		case f != nil && f.laterThan(r.recorded(v)):
 			c.Status, c.Reason, c.Message, c.LastTransitionTime = metav1.ConditionTrue, f.reason, f.message, metav1.NewTime(f.at)
-		case f == nil && old != nil && old.Status == metav1.ConditionTrue:
+		case f == nil && old != nil && old.Status == metav1.ConditionTrue && r.wants(v):
 			c.Status, c.Reason, c.LastTransitionTime = metav1.ConditionFalse, reasonResumed, metav1.NewTime(r.resumedAt())
 			c.Message = "the rollout was resumed after " + old.Message
 		default:
@@ -141,6 +142,11 @@ func (r *rollout) marks() (marks []Mark) {
 		marks = append(marks, Mark{v, c})
 	}
 	return marks
+}
+
+// wants reports whether a resume means a version. One that was left behind stays Failed, or an undo would choose it.
+func (r *rollout) wants(v *v1alpha3.MachineConfigurationVersion) bool {
+	return v.Spec.Version == r.config.Status.TargetVersion || slices.ContainsFunc(r.members, func(h *host) bool { return h.desired() == v.Name })
 }
 
 // onlyRecord reports whether a halt would be lost with an attempt's operation.
