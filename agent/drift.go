@@ -50,7 +50,7 @@ func (d *daemon) checkDrift(ctx context.Context) {
 	changes := now.diff(spec)
 	c := metav1.Condition{Type: v1alpha3.MachineConditionRepavePending, Status: metav1.ConditionTrue, ObservedGeneration: m.Generation}
 	pending := &v1alpha3.PendingUpdate{
-		VersionName: desired.Ref.VersionName, Revision: fingerprint(desired, spec), Disruption: changes.Disruption(), Fields: changes.Fields(),
+		VersionName: desired.Ref.VersionName, Revision: fingerprint(desired, spec), Disruption: disruption(changes), Fields: changes.Fields(),
 	}
 	differ := fmt.Sprintf("%s (%s)", strings.Join(pending.Fields, ", "), pending.Disruption)
 	switch {
@@ -88,6 +88,10 @@ func (d *daemon) follow(ctx context.Context, m *v1alpha3.Machine) (configuration
 		err = d.machine.save(now)
 	}
 	return desired, spec, err
+}
+
+func disruption(changes node.Changes) v1alpha3.Disruption {
+	return v1alpha3.Disruption(changes.Disruption())
 }
 
 // fingerprint leaves out the live fields that the controller grants, which hold secrets and change by themselves.

@@ -100,7 +100,7 @@ func (j *join) pull(ctx context.Context) (err error) {
 // made with, whatever the API server's or this agent's defaults have become.
 func (j *join) staged() bool {
 	now := j.machine.committed
-	return now != nil && now.diff(j.spec).Disruption() != v1alpha3.DisruptionRepave && !now.Spec.NeedsKubelet(j.spec, now.KubernetesVersion)
+	return now != nil && disruption(now.diff(j.spec)) != v1alpha3.DisruptionRepave && !now.Spec.NeedsKubelet(j.spec, now.KubernetesVersion)
 }
 
 func (j *join) download(ctx context.Context) (err error) {

@@ -141,7 +141,7 @@ func (r *runner) beginPreparation(ctx context.Context) (*preparation, error) {
 	}
 	p := &preparation{next: commit{Spec: spec, Configuration: desired}, disruption: v1alpha3.DisruptionRepave}
 	if asked.UpTo != "" {
-		p.disruption = now.diff(spec).Disruption()
+		p.disruption = disruption(now.diff(spec))
 		// Only a repave that someone has asked for by itself follows a tag that has moved.
 		if spec.ImageDigest == "" && spec.Image == now.Spec.Image {
 			p.next.Spec.ImageDigest = now.Image.Digest

@@ -11,10 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-)
 
-// cordonAnnotation holds the UID of the operation that cordoned a Node.
-const cordonAnnotation = "berth.unbounded-cloud.io/cordoned-for"
+	"github.com/berth-project/berth/api/v1alpha3"
+)
 
 // Cordon keeps new pods off the Node. A cordon that is already there stays its owner's.
 func (n *Node) Cordon(ctx context.Context, operation types.UID) error {
@@ -28,7 +27,7 @@ func (n *Node) Cordon(ctx context.Context, operation types.UID) error {
 // CordonedFor returns the operation for which the Node, as last seen, was cordoned, if any.
 func (n *Node) CordonedFor() types.UID {
 	if node := n.Latest(); node != nil {
-		return types.UID(node.Annotations[cordonAnnotation])
+		return types.UID(node.Annotations[v1alpha3.AnnotationCordonedFor])
 	}
 	return ""
 }
@@ -36,7 +35,7 @@ func (n *Node) CordonedFor() types.UID {
 // Uncordon lifts the cordon that Cordon set for this operation, and no other.
 func (n *Node) Uncordon(ctx context.Context, operation types.UID) error {
 	node, err := n.nodes.get(ctx, n.name)
-	if err != nil || node.Annotations[cordonAnnotation] != string(operation) {
+	if err != nil || node.Annotations[v1alpha3.AnnotationCordonedFor] != string(operation) {
 		return ignoreNotFound(err)
 	}
 	// Someone who lifts the cordon and sets it anew leaves the annotation, but takes the field over.
@@ -59,7 +58,7 @@ func (n *Node) patch(ctx context.Context, node *corev1.Node, owner *string, cord
 		} `json:"spec"`
 	}
 	patch.Metadata.ResourceVersion, patch.Spec.Unschedulable = node.ResourceVersion, cordoned
-	patch.Metadata.Annotations = map[string]*string{cordonAnnotation: owner}
+	patch.Metadata.Annotations = map[string]*string{v1alpha3.AnnotationCordonedFor: owner}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err

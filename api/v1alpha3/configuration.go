@@ -16,7 +16,7 @@ import (
 // +kubebuilder:printcolumn:name=Updated,type=integer,JSONPath=`.status.machines.updated`
 // +kubebuilder:printcolumn:name=Machines,type=integer,JSONPath=`.status.machines.total`
 // +kubebuilder:printcolumn:name=Rollout,type=string,JSONPath=`.status.conditions[?(@.type=="RolledOut")].reason`
-// +kubebuilder:printcolumn:name=Kubernetes,type=string,priority=1,JSONPath=`.spec.template.kubernetes.version`
+// +kubebuilder:printcolumn:name=Kubernetes,type=string,priority=1,JSONPath=`.status.latest.kubernetesVersion`
 // +kubebuilder:printcolumn:name=Strategy,type=string,JSONPath=`.spec.updateStrategy.type`
 // +kubebuilder:printcolumn:name=Priority,type=integer,priority=1,JSONPath=`.spec.priority`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`

@@ -16,6 +16,8 @@ const (
 const (
 	// AnnotationKeyHash, on a Node, a ServiceAccount or a Machine, names the key of the host that it was made for.
 	AnnotationKeyHash = "berth.unbounded-cloud.io/key-hash"
+	// AnnotationCordonedFor, on a Node, holds the UID of the operation for which its agent has cordoned it.
+	AnnotationCordonedFor = "berth.unbounded-cloud.io/cordoned-for"
 	// AnnotationProvider, on a Machine, names the provider that reboots and reinstalls its host.
 	AnnotationProvider = "unbounded-cloud.io/provider"
 	// AnnotationConfigurationVersion, on a Node, names the MachineConfigurationVersion that it runs.

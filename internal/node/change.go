@@ -3,15 +3,25 @@ package node
 import (
 	"fmt"
 	"slices"
-
-	"github.com/berth-project/berth/api/v1alpha3"
 )
+
+// Disruption is what a change costs a node. Its values are spelled as in the API.
+type Disruption string
+
+const (
+	free    Disruption = ""
+	live    Disruption = "Live"
+	restart Disruption = "Restart"
+	repave  Disruption = "Repave"
+)
+
+func (d Disruption) rank() int { return slices.Index([]Disruption{free, live, restart, repave}, d) }
 
 // Change is one setting in which two specs differ, and what it costs to change it.
 type Change struct {
 	// Field is the setting's name, such as image, and for a part of one goes on after a dot, as in kubelet.maxPods.
 	Field      string
-	Disruption v1alpha3.Disruption
+	Disruption Disruption
 	// From and To are short, for people, and hold no secret. They are empty for what is not set.
 	From, To string
 }
@@ -20,9 +30,9 @@ type Change struct {
 type Changes []Change
 
 // Disruption is the least that will do for all of them, and empty if there are none.
-func (cs Changes) Disruption() (most v1alpha3.Disruption) {
+func (cs Changes) Disruption() (most Disruption) {
 	for _, c := range cs {
-		if c.Disruption.Exceeds(most) {
+		if c.Disruption.rank() > most.rank() {
 			most = c.Disruption
 		}
 	}
@@ -45,12 +55,6 @@ func (cs Changes) Fields() (fields []string) {
 
 func (cs Changes) sort() {
 	slices.SortStableFunc(cs, func(a, b Change) int {
-		switch {
-		case a.Disruption.Exceeds(b.Disruption):
-			return -1
-		case b.Disruption.Exceeds(a.Disruption):
-			return 1
-		}
-		return 0
+		return b.Disruption.rank() - a.Disruption.rank()
 	})
 }

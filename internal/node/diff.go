@@ -6,29 +6,21 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/programs"
-)
-
-const (
-	free    v1alpha3.Disruption = ""
-	live                        = v1alpha3.DisruptionLive
-	restart                     = v1alpha3.DisruptionRestart
-	repave                      = v1alpha3.DisruptionRepave
 )
 
 // setting is one row of the comparison of two specs.
 type setting struct {
 	field string
 	// cost is what it takes if the values differ.
-	cost v1alpha3.Disruption
+	cost Disruption
 	of   func(Spec) value
 }
 
 // settings is the table of all that two specs can differ in. Some costs depend on what else the two say.
 func (s Spec) settings(next Spec, kubelet string) []setting {
 	bothDNS := s.LocalDNS != nil && next.LocalDNS != nil
-	dns := func(field string, cost v1alpha3.Disruption, of func(LocalDNS) value) setting {
+	dns := func(field string, cost Disruption, of func(LocalDNS) value) setting {
 		return setting{"localDNS." + field, when(bothDNS, cost, free), func(s Spec) value { return of(*s.LocalDNS) }}
 	}
 	table := []setting{
@@ -112,7 +104,7 @@ func (s Spec) digest() string {
 	return cmp.Or(named, s.ImageDigest)
 }
 
-func (s Spec) imageCost(next Spec) v1alpha3.Disruption {
+func (s Spec) imageCost(next Spec) Disruption {
 	switch known := s.digest() != "" && next.digest() != ""; {
 	case known && s.digest() != next.digest():
 		return repave
@@ -132,7 +124,7 @@ func (s Spec) kubeletFor(next Spec) string {
 }
 
 // kubeletCost is what it takes to get the kubelet that next asks for.
-func (s Spec) kubeletCost(next Spec, kubelet string) v1alpha3.Disruption {
+func (s Spec) kubeletCost(next Spec, kubelet string) Disruption {
 	was, wanted := s.AskedKubelet(), s.kubeletFor(next)
 	kubelet = cmp.Or(kubelet, was)
 	switch asked := next.AskedKubelet(); {
@@ -149,7 +141,7 @@ func (s Spec) kubeletCost(next Spec, kubelet string) v1alpha3.Disruption {
 	}
 }
 
-func (s Spec) programCost(next Spec, name programs.Name) v1alpha3.Disruption {
+func (s Spec) programCost(next Spec, name programs.Name) Disruption {
 	if name == programs.Kubernetes {
 		return free // It has a row of its own.
 	}

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/berth-project/berth/api/v1alpha3"
 )
 
 // The type of the kubelet's configuration files.
@@ -29,7 +27,7 @@ var fixedUnderPods = []string{
 func (o KubeletOverlay) static(manager string) bool { return strings.EqualFold(o[manager], `"static"`) }
 
 // cost is what it takes to change one key.
-func (o KubeletOverlay) cost(next KubeletOverlay, key string) v1alpha3.Disruption {
+func (o KubeletOverlay) cost(next KubeletOverlay, key string) Disruption {
 	either := func(manager string) bool { return o.static(manager) || next.static(manager) }
 	// Static managers work out from these what is left for pods, and write that into their checkpoints.
 	switch key {

@@ -32,7 +32,7 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="RolledOut")].reason
       name: Rollout
       type: string
-    - jsonPath: .spec.template.kubernetes.version
+    - jsonPath: .status.latest.kubernetesVersion
       name: Kubernetes
       priority: 1
       type: string

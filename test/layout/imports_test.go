@@ -40,8 +40,8 @@ var allowed = map[string]string{
 	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/ca internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress
 		internal/enroll internal/image/oci internal/image/transfer internal/jointoken
-		internal/node internal/operation internal/resolve internal/sshinstall internal/textfile
-		internal/userdata internal/version packaging/manifests`,
+		internal/node internal/operation internal/resolve internal/rollout internal/sshinstall
+		internal/textfile internal/userdata internal/version packaging/manifests`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
 	"internal/clusterconfig":  `internal/egress internal/node`,
 	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/resolve
@@ -73,7 +73,7 @@ var allowed = map[string]string{
 	"internal/ledger":            `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
 	"internal/lockfile":          ``,
 	"internal/network":           ``,
-	"internal/node":              `api/v1alpha3 internal/egress internal/programs`,
+	"internal/node":              `internal/egress internal/programs`,
 	"internal/operation":         `api/v1alpha3 internal/enroll`,
 	"internal/parts":             `internal/durable internal/programs internal/programs/download`,
 	"internal/programs":          ``,

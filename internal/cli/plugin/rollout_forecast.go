@@ -213,7 +213,7 @@ func (f *forecast) compare(p *machinePlan, m *v1alpha3.Machine, version versionS
 		}
 	}
 	for _, c := range from.Diff(to, agent.KubernetesVersion) {
-		p.add(plannedChange{c.Field, c.Disruption, c.From, c.To, resolve.Overridden(c.Field, agent.HostOverrides)})
+		p.add(plannedChange{c.Field, v1alpha3.Disruption(c.Disruption), c.From, c.To, resolve.Overridden(c.Field, agent.HostOverrides)})
 	}
 	// Both specs were made from the Machine and the defaults as they are now. Only the agent knows what they were.
 	if pending := agent.Pending; pending != nil && (pending.VersionName == p.Runs || pending.VersionName == p.WouldRun) && pending.Disruption != "" {

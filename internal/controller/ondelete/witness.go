@@ -16,11 +16,10 @@ import (
 	"github.com/berth-project/berth/internal/fleet"
 )
 
-// cordonedFor is the agent's note that a cordon belongs to an operation.
-const cordonedFor = fleet.AnnotationPrefix + "cordoned-for"
-
 // cordoned reports whether someone other than Berth has cordoned a Node.
-func cordoned(n *corev1.Node) bool { return n.Spec.Unschedulable && n.Annotations[cordonedFor] == "" }
+func cordoned(n *corev1.Node) bool {
+	return n.Spec.Unschedulable && n.Annotations[v1alpha3.AnnotationCordonedFor] == ""
+}
 
 type deletion struct {
 	node     types.UID
