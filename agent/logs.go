@@ -33,8 +33,12 @@ func readLog(ctx context.Context, state hostpath.State, unit string, filters ...
 	if err != nil {
 		return ""
 	}
-	out, _ := exec.CommandContext(ctx, "journalctl", slices.Concat(args, []string{"--quiet", "--output=cat", "--lines=200"}, filters)...).Output()
-	return string(out)
+	// Going forwards from --since, systemd 252 would give the first entries rather than the last.
+	args = slices.Concat(args, []string{"--quiet", "--output=cat", "--lines=200", "--reverse"}, filters)
+	out, _ := exec.CommandContext(ctx, "journalctl", args...).Output()
+	lines := slices.Collect(strings.Lines(string(out)))
+	slices.Reverse(lines)
+	return strings.Join(lines, "")
 }
 
 // lastLines quotes the end of what a unit has said since a time, as lines that follow a sentence.
