@@ -177,7 +177,7 @@ func (r *runner) startFetch(ctx context.Context, next commit) (*background, erro
 		if err == nil {
 			b.contents, err = addPrograms(ctx, r.state, next.Spec, img, apiServer, show)
 		}
-		if b.err = err; err != nil && classify(err, "").NeedsPerson == mayPass {
+		if b.err = err; err != nil && !classify(err, "").NeedsPerson {
 			// The loop would try again at once.
 			select {
 			case <-ctx.Done():

@@ -25,7 +25,7 @@ func (s Spec) settings(next Spec, kubelet string) []setting {
 	}
 	table := []setting{
 		{"name", repave, func(s Spec) value { return plain(s.Name) }},
-		{"image", s.imageCost(next), func(s Spec) value { return imageValue(s) }},
+		{"image", s.imageCost(next), imageValue},
 		{"kubernetesVersion", s.kubeletCost(next, kubelet), func(s Spec) value { return plain(s.AskedKubelet()) }},
 		{"sandboxImage", repave, func(s Spec) value { return plain(s.SandboxImage) }},
 		{"credentialProviders", repave, func(s Spec) value { return providersValue(s.CredentialProviders) }},

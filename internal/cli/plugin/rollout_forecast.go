@@ -190,7 +190,7 @@ func (f future) holds(p machinePlan, number int32) string {
 	// A deleted Node is repaved regardless, but only to what has been handed out.
 	handedOut := p.Pinned || number == assign.Offered(f.MachineConfiguration)
 	switch {
-	case f.control().Paused && !(p.WaitsOnDelete && handedOut):
+	case f.control().Paused && (!p.WaitsOnDelete || !handedOut):
 		return v1alpha3.RolloutPaused
 	case f.halts(number) && p.Runs != p.WouldRun && !p.WaitsOnDelete:
 		return v1alpha3.RolloutHalted
