@@ -193,7 +193,7 @@ func (s *schemaBench) columns(t *testing.T) {
 		"Ready n1 v1.34.3 fine", "img 10.0.0.7 TPM v0.1.0 shop",
 	}, {
 		"MachineConfiguration", "mc", `template: {kubernetes: {version: v1.34.3}, agent: {image: img}}`,
-		[]string{`status: {latestVersion: 4, targetVersion: 3}`}, "4 3 v1.34.3 OnDelete 0", "img",
+		[]string{`status: {latestVersion: 4, targetVersion: 3, latest: {kubernetesVersion: v1.34.3}}`}, "4 3 v1.34.3 OnDelete 0", "img",
 	}, {
 		"MachineConfigurationVersion", "mcv", `version: 4, kubernetesVersion: v1.34.3, template: {agent: {image: img}}`,
 		[]string{`metadata: {labels: {unbounded-cloud.io/machine-configuration: shops}}`, `status: {deployed: true, deployedMachines: 9}`},
