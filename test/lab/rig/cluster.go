@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"text/template"
 
@@ -43,7 +44,10 @@ var (
 type Cluster struct {
 	*ControlPlane
 	registry *Process
-	hosts    atomic.Int32
+	// pushing admits one push at a time. The registry rewrites a blob's link file in place, so a second upload of a
+	// blob hides it for a moment, and another image's manifest that names it is then refused.
+	pushing sync.Mutex
+	hosts   atomic.Int32
 }
 
 // NewCluster starts a cluster of a Kubernetes version, without Berth. Its node image is always of the default version.

@@ -27,6 +27,8 @@ func (c *Cluster) PushControllerImage(ctx context.Context, tags ...string) error
 	if err != nil {
 		return err
 	}
+	c.pushing.Lock()
+	defer c.pushing.Unlock()
 	for _, tag := range tags {
 		if err := remote.WriteIndex(repository.Tag(tag), index, remote.WithContext(ctx), remote.WithTransport(c.net.transport())); err != nil {
 			return err

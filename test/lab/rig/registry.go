@@ -98,6 +98,8 @@ func (c *Cluster) push(ctx context.Context, ref string, image v1.Image) (Image, 
 	if err != nil {
 		return Image{}, err
 	}
+	c.pushing.Lock()
+	defer c.pushing.Unlock()
 	if err := remote.Write(tag, image, remote.WithContext(ctx), remote.WithTransport(c.net.transport())); err != nil {
 		return Image{}, fmt.Errorf("push %s: %w", ref, err)
 	}
