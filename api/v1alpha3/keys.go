@@ -12,6 +12,9 @@ const (
 	LabelParentUID = "berth.unbounded-cloud.io/parent-uid"
 )
 
+// FinalizerBootMedia keeps a HostReplace until its media is ejected and its host boots from disk again.
+const FinalizerBootMedia = "berth.unbounded-cloud.io/boot-media"
+
 // Annotations.
 const (
 	// AnnotationKeyHash, on a Node, a ServiceAccount or a Machine, names the key of the host that it was made for.

@@ -5,8 +5,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// MachineStatus is written by the agent, the controller and `kubectl berth ssh-install`. Each field and condition type
-// belongs to one of them.
+// MachineStatus is written by the agent, the controller, the metal controller and `kubectl berth ssh-install`. Each
+// field and condition type belongs to one of them.
 type MachineStatus struct {
 	// A one-word summary for people: Pending, Provisioning, Joining, Ready, Rebooting or Failed. Programs should
 	// read the conditions.
@@ -211,4 +211,6 @@ type SSHStatus struct {
 type RedfishStatus struct {
 	// The certificate seen at the first contact. Any other is refused afterwards.
 	CertFingerprint string `json:"certFingerprint,omitempty"`
+	// Another certificate that the BMC has shown since, which `kubectl berth bmc accept` can pin in its place.
+	RefusedFingerprint string `json:"refusedFingerprint,omitempty"`
 }

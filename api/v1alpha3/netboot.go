@@ -19,7 +19,7 @@ const (
 //
 // +kubebuilder:validation:XValidation:rule="has(self.redfish) || !has(self.bootProtocol) || self.bootProtocol != 'VirtualMedia'",message="VirtualMedia requires redfish"
 type PXESpec struct {
-	// The OCI image that carries the disk, as /disk/disk.img.gz. Give it by digest for VirtualMedia.
+	// The OCI image that carries the disk, as /disk/disk.img.gz. host.image and the configuration's win over it.
 	Image string `json:"image"`
 	// A Docker config Secret with the login for image.
 	PullSecretRef *NamespacedSecretReference `json:"pullSecretRef,omitempty"`
@@ -27,7 +27,7 @@ type PXESpec struct {
 	// +kubebuilder:validation:Enum=amd64;arm64
 	// +kubebuilder:default=amd64
 	Architecture string `json:"architecture,omitempty"`
-	// The OCI image with the boot loader and installer, in place of the release's own. VirtualMedia needs it, by digest.
+	// The OCI image with the boot loader and installer, in place of the cluster's default.
 	NetbootImage string `json:"netbootImage,omitempty"`
 	// A Docker config Secret with the login for netbootImage, and of no use without it.
 	NetbootPullSecretRef *NamespacedSecretReference `json:"netbootPullSecretRef,omitempty"`
@@ -36,9 +36,11 @@ type PXESpec struct {
 	// +kubebuilder:validation:Enum=PXE;HTTP;VirtualMedia
 	// +kubebuilder:default=PXE
 	BootProtocol string `json:"bootProtocol,omitempty"`
-	// The host's addresses while it installs. HTTP boot takes the first.
+	// The host's network cards and their addresses, for the installer and for the new OS. PXE and HTTP need one.
+	// +kubebuilder:validation:MaxItems=16
 	DHCPLeases []DHCPLease `json:"dhcpLeases,omitempty"`
-	// The device to overwrite, best given under /dev/disk/by-id. Without it the installer picks one.
+	// The device to overwrite, best given under /dev/disk/by-id. Without it the installer takes the only disk
+	// that is eligible, and refuses if there are several.
 	TargetDisk string `json:"targetDisk,omitempty"`
 	// The host's BMC.
 	Redfish *RedfishSpec `json:"redfish,omitempty"`
@@ -62,16 +64,16 @@ func (p *PXESpec) TargetBootProtocol() string {
 	return p.BootProtocol
 }
 
-// DHCPLease gives one network card a fixed address.
+// DHCPLease names one network card, and gives it a fixed address.
 type DHCPLease struct {
-	// The address for the card.
-	IPv4 string `json:"ipv4"`
+	// The address for the card. Leave it out where another DHCP server gives it one.
+	IPv4 string `json:"ipv4,omitempty"`
 	// The card's hardware address.
 	MAC string `json:"mac"`
-	// The network's mask, such as 255.255.255.0.
-	SubnetMask string `json:"subnetMask"`
+	// The network's mask, such as 255.255.255.0. It is needed with ipv4.
+	SubnetMask string `json:"subnetMask,omitempty"`
 	// The network's router.
-	Gateway string `json:"gateway"`
+	Gateway string `json:"gateway,omitempty"`
 	// The name servers to use.
 	DNS []string `json:"dns,omitempty"`
 }
@@ -87,6 +89,16 @@ type RedfishSpec struct {
 	DeviceID string `json:"deviceID,omitempty"`
 	// Where the account's password is kept.
 	PasswordRef RedfishPasswordSelector `json:"passwordRef"`
+	// The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
+	// pinned in the status.
+	// +kubebuilder:validation:MaxLength=102
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')",message="must be sha256: followed by 64 hexadecimal digits"
+	CertFingerprint string `json:"certFingerprint,omitempty"`
+	// Also offers TLS suites with RSA key exchange, which are all that some old BMCs have. The pin holds all the same.
+	LegacyTLS bool `json:"legacyTLS,omitempty"`
+	// The boot target that stands for virtual media, where Berth's own choice is wrong.
+	// +kubebuilder:validation:Enum=Cd;UsbCd
+	MediaBootTarget string `json:"mediaBootTarget,omitempty"`
 }
 
 // CloudInitSpec is the operator's share of a host's cloud-init data.

@@ -51,7 +51,8 @@ type MachineOperationSpec struct {
 	OperationKind OperationKind `json:"operationKind"`
 	// Settings of that kind. NodeReboot, HostSoftReboot and AgentReset take drain, drainTimeout and force; AgentReset
 	// also takes purge. NodeRepave takes the first three, and settle, healthTimeout, upTo, version and notAfter.
-	// AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
+	// AgentUpgrade takes downloadURL and sha256. The kinds that use a BMC take bmcTimeout; HostPowerOff and HostReplace
+	// also take shutdownTimeout, and HostReplace bootTimeout, stallTimeout and joinTimeout. Any other makes the operation fail.
 	Parameters map[string]string `json:"parameters,omitempty"`
 	// How long to keep this object after it has completed or failed. Without it, the object stays.
 	// +kubebuilder:validation:Minimum=0
@@ -93,7 +94,7 @@ const (
 const (
 	// OperationHostHardReboot cuts the power and restores it.
 	OperationHostHardReboot OperationKind = "HostHardReboot"
-	// OperationHostPowerOff cuts the power.
+	// OperationHostPowerOff presses the power button, and cuts the power if the host does not shut down in time.
 	OperationHostPowerOff OperationKind = "HostPowerOff"
 	// OperationHostPowerOn restores the power.
 	OperationHostPowerOn OperationKind = "HostPowerOn"

@@ -26,6 +26,10 @@ type MachineOperationTargetStatus struct {
 	BootID string `json:"bootID,omitempty"`
 	// For a NodeRepave, the configuration version that it moves the host to, if that is not the one that it runs.
 	VersionName string `json:"versionName,omitempty"`
+	// When the stage began, where its deadline counts from there.
+	StageStartedAt *metav1.Time `json:"stageStartedAt,omitempty"`
+	// The path of the login that is open on the BMC, so that a successor can close it. It is no credential.
+	BMCSession string `json:"bmcSession,omitempty"`
 	// What was decided at the start, and holds for every retry.
 	Input *MachineOperationTargetInput `json:"input,omitempty"`
 	// How often the BMC or provider has been told to act. Merely asking for its state does not count.
@@ -34,7 +38,7 @@ type MachineOperationTargetStatus struct {
 	LastAttemptAt *metav1.Time `json:"lastAttemptAt,omitempty"`
 	// The provider's handle on work that is under way.
 	ProviderOperation *ProviderOperationStatus `json:"providerOperation,omitempty"`
-	// The virtual media that this operation has to clean up.
+	// For a HostReplace by any boot protocol: what it has to clean up, and how far the installer has come.
 	BootMedia *MachineOperationBootMediaStatus `json:"bootMedia,omitempty"`
 	// What was learnt about this host. It holds for this operation only.
 	// +listType=map
@@ -45,6 +49,10 @@ type MachineOperationTargetStatus struct {
 // MachineOperationTargetConditionRedfishDisableBootOverrideUnsupported is True for a BMC that cannot clear its boot
 // override, and is therefore told to keep booting from disk.
 const MachineOperationTargetConditionRedfishDisableBootOverrideUnsupported = "RedfishDisableBootOverrideUnsupported"
+
+// MachineOperationTargetConditionAborted is True, with the cause, once a HostReplace has failed or was cancelled. The
+// operation ends when the BMC has been put in order.
+const MachineOperationTargetConditionAborted = "Aborted"
 
 // CloudInitReported reports whether the new OS has told how its first boot ended. Even a failure shows that it booted.
 func (t MachineOperationTargetStatus) CloudInitReported() bool {
@@ -116,19 +124,35 @@ type ProviderOperationStatus struct {
 	ResumeToken string `json:"resumeToken,omitempty"`
 }
 
+// The values of MachineOperationBootMediaStatus.Phase, in order. A boot that is tried again goes back to Attaching.
+const (
+	// BootMediaPreparing fetches and checks the images. The host is untouched.
+	BootMediaPreparing = "Preparing"
+	// BootMediaAttaching powers the host off and points its next boot at the installer.
+	BootMediaAttaching = "Attaching"
+	// BootMediaBooting powers it on, and waits for the installer to claim a disk.
+	BootMediaBooting = "Booting"
+	// BootMediaInstalling waits for the installer to fill that disk.
+	BootMediaInstalling = "Installing"
+	// BootMediaDetaching ejects the media and restores the boot from disk.
+	BootMediaDetaching = "Detaching"
+	// BootMediaReleased leaves nothing to clean up.
+	BootMediaReleased = "Released"
+)
+
 // MachineOperationBootMediaStatus is saved before a BMC is touched, so that mounted media is never forgotten.
 type MachineOperationBootMediaStatus struct {
-	// Names the media.
+	// Names the media. Each boot attempt has another.
 	ID string `json:"id"`
-	// The server that holds the ISO.
+	// The server that the host was told to boot from.
 	SourceServer string `json:"sourceServer,omitempty"`
-	// The ISO's name on that server.
+	// The ISO's name on that server. Berth leaves it empty, since the name is a secret.
 	SourceName string `json:"sourceName,omitempty"`
-	// The step that the media is at.
+	// The step that the media is at: Preparing, Attaching, Booting, Installing, Detaching or Released.
 	Phase string `json:"phase"`
 	// The Machine that it was made for.
 	MachineUID types.UID `json:"machineUID"`
-	// A copy of that Machine's netboot settings, for cleaning up without it.
+	// A copy of that Machine's netboot settings, with both images by digest once they are fetched.
 	Netboot *PXESpec `json:"netboot"`
 	// A copy of the BMC's pinned certificate fingerprint.
 	CertFingerprint string `json:"certFingerprint,omitempty"`
@@ -138,24 +162,42 @@ type MachineOperationBootMediaStatus struct {
 	NodeName string `json:"nodeName,omitempty"`
 	// When the current step began; its deadline counts from here.
 	PhaseStartedAt *metav1.Time `json:"phaseStartedAt,omitempty"`
-	// When the current step began to wait for the host to recover from a loss of power.
+	// When the current step first found the BMC out of reach or busy, as after a loss of power.
 	ReadinessStartedAt *metav1.Time `json:"readinessStartedAt,omitempty"`
 	// How often the host was powered on to boot the media.
 	BootAttempts int32 `json:"bootAttempts,omitempty"`
-	// When the media's loader first called in.
+	// The host's power was on when the operation began. If it fails with the disk untouched, the host is started again.
+	WasOn bool `json:"wasOn,omitempty"`
+	// When the installer first called in.
 	LoaderStartedAt *metav1.Time `json:"loaderStartedAt,omitempty"`
+	// The disk that the installer may overwrite. Until this is set, no disk has been touched.
+	Claim *DiskClaim `json:"claim,omitempty"`
 	// The installer has filled the disk.
 	ImageWritten bool `json:"imageWritten,omitempty"`
-	// When the installer said that it was ready to reboot.
+	// When the installer was told to reboot.
 	RebootRequestedAt *metav1.Time `json:"rebootRequestedAt,omitempty"`
 	// The media is no longer served.
 	Cleaned bool `json:"cleaned,omitempty"`
 	// Since when; the installer's time to reboot counts from here.
 	CleanedAt *metav1.Time `json:"cleanedAt,omitempty"`
-	// The copy that was staged in the rack is gone.
+	// The copy that was staged in the rack is gone. Berth stages none.
 	StagedDeleted bool `json:"stagedDeleted,omitempty"`
-	// The controller's own copy is gone.
+	// The media is ejected and the boot from disk restored, or the BMC was given up on.
 	Released bool `json:"released,omitempty"`
-	// The installer ran out of time, and the operation has let go of the host.
+	// The operation has failed, and has let go of the host.
 	Abandoned bool `json:"abandoned,omitempty"`
+}
+
+// DiskClaim is an installer's leave to overwrite one disk.
+type DiskClaim struct {
+	// The disk, by its most lasting path.
+	Disk string `json:"disk"`
+	// The boot ID of the installer's kernel. No other boot may write under this claim.
+	InstallerBootID string `json:"installerBootID"`
+	// When that installer last reported progress.
+	HeardAt metav1.Time `json:"heardAt"`
+	// The Machine's status.bootstrap.credentialID at the time. The new OS enrols for another.
+	FormerCredentialID string `json:"formerCredentialID,omitempty"`
+	// The boot ID in the Node's status at the time. The new kubelet reports another.
+	FormerNodeBootID string `json:"formerNodeBootID,omitempty"`
 }

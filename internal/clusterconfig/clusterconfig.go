@@ -60,6 +60,7 @@ type Config struct {
 	ClusterDomain string   `json:"clusterDomain"`
 
 	Controller Controller `json:"controller,omitzero"`
+	Metal      Metal      `json:"metal,omitzero"`
 }
 
 // Parse reads the data of the ConfigMap, ignoring fields that a later version added.

@@ -31,15 +31,21 @@ func SecretName(id string) string { return namePrefix + id }
 
 // New makes a token and the Secret to create for it. The token cannot be recovered from the Secret.
 func New(s Spec) (enroll.Token, *corev1.Secret, error) {
+	token := enroll.NewToken()
+	secret, err := SecretFor(token, s)
+	return token, secret, err
+}
+
+// SecretFor makes the Secret to create for a token that the caller has.
+func SecretFor(token enroll.Token, s Spec) (*corev1.Secret, error) {
 	if err := s.Validate(); err != nil {
-		return enroll.Token{}, nil, err
+		return nil, err
 	}
 	spec, err := json.Marshal(s)
 	if err != nil {
-		return enroll.Token{}, nil, err
+		return nil, err
 	}
-	token := enroll.NewToken()
-	return token, &corev1.Secret{
+	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: clusterconfig.Namespace, Name: SecretName(token.ID)},
 		Type:       SecretType,
 		Data:       map[string][]byte{hashKey: hash(token), specKey: spec},

@@ -101,6 +101,9 @@ func StartDeadline(op *v1alpha3.MachineOperation) time.Time {
 // RunLimit is how long after its start the controller gives up on an operation whose host has fallen silent. It is
 // longer than all of the agent's own deadlines together.
 func RunLimit(p Parameters) time.Duration {
+	if p.Metal.BMC > 0 {
+		return p.Metal.runLimit()
+	}
 	if p.Settle > 0 {
 		return p.DrainTimeout + time.Hour + StageLimit + OutageLimit + p.Settle + 2*p.HealthTimeout
 	}

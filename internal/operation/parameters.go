@@ -28,6 +28,12 @@ const (
 	ParamUpTo          = "upTo"
 	ParamVersion       = "version"
 	ParamNotAfter      = "notAfter"
+
+	ParamBMCTimeout      = "bmcTimeout"
+	ParamShutdownTimeout = "shutdownTimeout"
+	ParamBootTimeout     = "bootTimeout"
+	ParamStallTimeout    = "stallTimeout"
+	ParamJoinTimeout     = "joinTimeout"
 )
 
 // DefaultDrainTimeout is how long a drain may take unless a parameter says otherwise.
@@ -56,6 +62,9 @@ type Parameters struct {
 	Version string `json:"version,omitempty"`
 	// NotAfter is the last moment at which the node may begin to be disturbed.
 	NotAfter time.Time `json:"notAfter,omitzero"`
+
+	// Metal is for the out-of-band kinds, which no host stores.
+	Metal MetalTimeouts `json:"-"`
 }
 
 var drainKeys = []string{ParamDrain, ParamDrainTimeout, ParamForce}
@@ -66,14 +75,22 @@ var keys = map[v1alpha3.OperationKind][]string{
 	v1alpha3.OperationAgentReset:     append(slices.Clone(drainKeys), ParamPurge),
 	v1alpha3.OperationNodeRepave:     append(slices.Clone(drainKeys), ParamSettle, ParamHealthTimeout, ParamUpTo, ParamVersion, ParamNotAfter),
 	v1alpha3.OperationAgentUpgrade:   {ParamDownloadURL, ParamSHA256},
+
+	v1alpha3.OperationHostPowerOn:    {ParamBMCTimeout},
+	v1alpha3.OperationHostHardReboot: {ParamBMCTimeout},
+	v1alpha3.OperationHostPowerOff:   {ParamBMCTimeout, ParamShutdownTimeout},
+	v1alpha3.OperationHostReplace:    {ParamBMCTimeout, ParamShutdownTimeout, ParamBootTimeout, ParamStallTimeout, ParamJoinTimeout},
 }
 
-// Parse reads the parameters of an in-host kind, and names every one that is wrong. An unknown key is refused, since
+// Parse reads the parameters of a kind, and names every one that is wrong. An unknown key is refused, since
 // a misspelt "drain" must not pass for the default.
 func Parse(kind v1alpha3.OperationKind, given map[string]string) (Parameters, error) {
 	p := Parameters{Drain: kind == v1alpha3.OperationHostSoftReboot || kind == v1alpha3.OperationAgentReset}
 	if kind == v1alpha3.OperationNodeRepave {
 		p = Parameters{Drain: true, Settle: DefaultSettle, HealthTimeout: DefaultHealthTimeout}
+	}
+	if OutOfBand(kind) {
+		p.Metal = defaultTimeouts(kind)
 	}
 	var wrong []string
 	for _, key := range slices.Sorted(maps.Keys(given)) {
@@ -100,6 +117,8 @@ func Parse(kind v1alpha3.OperationKind, given map[string]string) (Parameters, er
 
 func (p *Parameters) set(key, value string) (err error) {
 	switch key {
+	case ParamBMCTimeout, ParamShutdownTimeout, ParamBootTimeout, ParamStallTimeout, ParamJoinTimeout:
+		return p.Metal.set(key, value)
 	case ParamDrainTimeout:
 		if p.DrainTimeout, err = time.ParseDuration(value); err != nil || p.DrainTimeout < time.Second || p.DrainTimeout > maxDrainTimeout {
 			return errors.New("must be a time from 1s to 24h, such as 10m")

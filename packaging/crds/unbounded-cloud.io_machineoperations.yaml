@@ -155,7 +155,8 @@ spec:
                 description: |-
                   Settings of that kind. NodeReboot, HostSoftReboot and AgentReset take drain, drainTimeout and force; AgentReset
                   also takes purge. NodeRepave takes the first three, and settle, healthTimeout, upTo, version and notAfter.
-                  AgentUpgrade takes downloadURL and sha256. Any other makes the operation fail.
+                  AgentUpgrade takes downloadURL and sha256. The kinds that use a BMC take bmcTimeout; HostPowerOff and HostReplace
+                  also take shutdownTimeout, and HostReplace bootTimeout, stallTimeout and joinTimeout. Any other makes the operation fail.
                 type: object
               startDeadlineSeconds:
                 description: |-
@@ -309,17 +310,21 @@ spec:
                         act. Merely asking for its state does not count.
                       format: int32
                       type: integer
+                    bmcSession:
+                      description: The path of the login that is open on the BMC,
+                        so that a successor can close it. It is no credential.
+                      type: string
                     bootID:
                       description: The kernel's boot ID ahead of a HostSoftReboot.
                         A different one proves the reboot.
                       type: string
                     bootMedia:
-                      description: The virtual media that this operation has to clean
-                        up.
+                      description: 'For a HostReplace by any boot protocol: what it
+                        has to clean up, and how far the installer has come.'
                       properties:
                         abandoned:
-                          description: The installer ran out of time, and the operation
-                            has let go of the host.
+                          description: The operation has failed, and has let go of
+                            the host.
                           type: boolean
                         bootAttempts:
                           description: How often the host was powered on to boot the
@@ -329,6 +334,34 @@ spec:
                         certFingerprint:
                           description: A copy of the BMC's pinned certificate fingerprint.
                           type: string
+                        claim:
+                          description: The disk that the installer may overwrite.
+                            Until this is set, no disk has been touched.
+                          properties:
+                            disk:
+                              description: The disk, by its most lasting path.
+                              type: string
+                            formerCredentialID:
+                              description: The Machine's status.bootstrap.credentialID
+                                at the time. The new OS enrols for another.
+                              type: string
+                            formerNodeBootID:
+                              description: The boot ID in the Node's status at the
+                                time. The new kubelet reports another.
+                              type: string
+                            heardAt:
+                              description: When that installer last reported progress.
+                              format: date-time
+                              type: string
+                            installerBootID:
+                              description: The boot ID of the installer's kernel.
+                                No other boot may write under this claim.
+                              type: string
+                          required:
+                          - disk
+                          - heardAt
+                          - installerBootID
+                          type: object
                         cleaned:
                           description: The media is no longer served.
                           type: boolean
@@ -338,13 +371,13 @@ spec:
                           format: date-time
                           type: string
                         id:
-                          description: Names the media.
+                          description: Names the media. Each boot attempt has another.
                           type: string
                         imageWritten:
                           description: The installer has filled the disk.
                           type: boolean
                         loaderStartedAt:
-                          description: When the media's loader first called in.
+                          description: When the installer first called in.
                           format: date-time
                           type: string
                         machineUID:
@@ -352,7 +385,7 @@ spec:
                           type: string
                         netboot:
                           description: A copy of that Machine's netboot settings,
-                            for cleaning up without it.
+                            with both images by digest once they are fetched.
                           properties:
                             architecture:
                               default: amd64
@@ -394,11 +427,12 @@ spec:
                                   type: object
                               type: object
                             dhcpLeases:
-                              description: The host's addresses while it installs.
-                                HTTP boot takes the first.
+                              description: The host's network cards and their addresses,
+                                for the installer and for the new OS. PXE and HTTP
+                                need one.
                               items:
-                                description: DHCPLease gives one network card a fixed
-                                  address.
+                                description: DHCPLease names one network card, and
+                                  gives it a fixed address.
                                 properties:
                                   dns:
                                     description: The name servers to use.
@@ -409,29 +443,29 @@ spec:
                                     description: The network's router.
                                     type: string
                                   ipv4:
-                                    description: The address for the card.
+                                    description: The address for the card. Leave it
+                                      out where another DHCP server gives it one.
                                     type: string
                                   mac:
                                     description: The card's hardware address.
                                     type: string
                                   subnetMask:
                                     description: The network's mask, such as 255.255.255.0.
+                                      It is needed with ipv4.
                                     type: string
                                 required:
-                                - gateway
-                                - ipv4
                                 - mac
-                                - subnetMask
                                 type: object
+                              maxItems: 16
                               type: array
                             image:
                               description: The OCI image that carries the disk, as
-                                /disk/disk.img.gz. Give it by digest for VirtualMedia.
+                                /disk/disk.img.gz. host.image and the configuration's
+                                win over it.
                               type: string
                             netbootImage:
                               description: The OCI image with the boot loader and
-                                installer, in place of the release's own. VirtualMedia
-                                needs it, by digest.
+                                installer, in place of the cluster's default.
                               type: string
                             netbootPullSecretRef:
                               description: A Docker config Secret with the login for
@@ -468,10 +502,32 @@ spec:
                             redfish:
                               description: The host's BMC.
                               properties:
+                                certFingerprint:
+                                  description: |-
+                                    The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
+                                    pinned in the status.
+                                  maxLength: 102
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: 'must be sha256: followed by 64 hexadecimal
+                                      digits'
+                                    rule: self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')
                                 deviceID:
                                   default: "1"
                                   description: Which system to control, where the
                                     BMC has several.
+                                  type: string
+                                legacyTLS:
+                                  description: Also offers TLS suites with RSA key
+                                    exchange, which are all that some old BMCs have.
+                                    The pin holds all the same.
+                                  type: boolean
+                                mediaBootTarget:
+                                  description: The boot target that stands for virtual
+                                    media, where Berth's own choice is wrong.
+                                  enum:
+                                  - Cd
+                                  - UsbCd
                                   type: string
                                 passwordRef:
                                   description: Where the account's password is kept.
@@ -503,8 +559,9 @@ spec:
                               - username
                               type: object
                             targetDisk:
-                              description: The device to overwrite, best given under
-                                /dev/disk/by-id. Without it the installer picks one.
+                              description: |-
+                                The device to overwrite, best given under /dev/disk/by-id. Without it the installer takes the only disk
+                                that is eligible, and refuses if there are several.
                               type: string
                           required:
                           - image
@@ -517,7 +574,8 @@ spec:
                           description: The Node that should appear in the end.
                           type: string
                         phase:
-                          description: The step that the media is at.
+                          description: 'The step that the media is at: Preparing,
+                            Attaching, Booting, Installing, Detaching or Released.'
                           type: string
                         phaseStartedAt:
                           description: When the current step began; its deadline counts
@@ -525,29 +583,36 @@ spec:
                           format: date-time
                           type: string
                         readinessStartedAt:
-                          description: When the current step began to wait for the
-                            host to recover from a loss of power.
+                          description: When the current step first found the BMC out
+                            of reach or busy, as after a loss of power.
                           format: date-time
                           type: string
                         rebootRequestedAt:
-                          description: When the installer said that it was ready to
-                            reboot.
+                          description: When the installer was told to reboot.
                           format: date-time
                           type: string
                         released:
-                          description: The controller's own copy is gone.
+                          description: The media is ejected and the boot from disk
+                            restored, or the BMC was given up on.
                           type: boolean
                         site:
                           description: A copy of the Machine's Site.
                           type: string
                         sourceName:
-                          description: The ISO's name on that server.
+                          description: The ISO's name on that server. Berth leaves
+                            it empty, since the name is a secret.
                           type: string
                         sourceServer:
-                          description: The server that holds the ISO.
+                          description: The server that the host was told to boot from.
                           type: string
                         stagedDeleted:
                           description: The copy that was staged in the rack is gone.
+                            Berth stages none.
+                          type: boolean
+                        wasOn:
+                          description: The host's power was on when the operation
+                            began. If it fails with the disk untouched, the host is
+                            started again.
                           type: boolean
                       required:
                       - id
@@ -702,6 +767,11 @@ spec:
                       type: object
                     stage:
                       description: The step that it is at.
+                      type: string
+                    stageStartedAt:
+                      description: When the stage began, where its deadline counts
+                        from there.
+                      format: date-time
                       type: string
                     startedAt:
                       description: When the work on this Machine began.

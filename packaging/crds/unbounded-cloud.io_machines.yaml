@@ -448,10 +448,12 @@ spec:
                             type: object
                         type: object
                       dhcpLeases:
-                        description: The host's addresses while it installs. HTTP
-                          boot takes the first.
+                        description: The host's network cards and their addresses,
+                          for the installer and for the new OS. PXE and HTTP need
+                          one.
                         items:
-                          description: DHCPLease gives one network card a fixed address.
+                          description: DHCPLease names one network card, and gives
+                            it a fixed address.
                           properties:
                             dns:
                               description: The name servers to use.
@@ -462,29 +464,28 @@ spec:
                               description: The network's router.
                               type: string
                             ipv4:
-                              description: The address for the card.
+                              description: The address for the card. Leave it out
+                                where another DHCP server gives it one.
                               type: string
                             mac:
                               description: The card's hardware address.
                               type: string
                             subnetMask:
                               description: The network's mask, such as 255.255.255.0.
+                                It is needed with ipv4.
                               type: string
                           required:
-                          - gateway
-                          - ipv4
                           - mac
-                          - subnetMask
                           type: object
+                        maxItems: 16
                         type: array
                       image:
                         description: The OCI image that carries the disk, as /disk/disk.img.gz.
-                          Give it by digest for VirtualMedia.
+                          host.image and the configuration's win over it.
                         type: string
                       netbootImage:
                         description: The OCI image with the boot loader and installer,
-                          in place of the release's own. VirtualMedia needs it, by
-                          digest.
+                          in place of the cluster's default.
                         type: string
                       netbootPullSecretRef:
                         description: A Docker config Secret with the login for netbootImage,
@@ -520,10 +521,32 @@ spec:
                       redfish:
                         description: The host's BMC.
                         properties:
+                          certFingerprint:
+                            description: |-
+                              The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
+                              pinned in the status.
+                            maxLength: 102
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be sha256: followed by 64 hexadecimal
+                                digits'
+                              rule: self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')
                           deviceID:
                             default: "1"
                             description: Which system to control, where the BMC has
                               several.
+                            type: string
+                          legacyTLS:
+                            description: Also offers TLS suites with RSA key exchange,
+                              which are all that some old BMCs have. The pin holds
+                              all the same.
+                            type: boolean
+                          mediaBootTarget:
+                            description: The boot target that stands for virtual media,
+                              where Berth's own choice is wrong.
+                            enum:
+                            - Cd
+                            - UsbCd
                             type: string
                           passwordRef:
                             description: Where the account's password is kept.
@@ -554,8 +577,9 @@ spec:
                         - username
                         type: object
                       targetDisk:
-                        description: The device to overwrite, best given under /dev/disk/by-id.
-                          Without it the installer picks one.
+                        description: |-
+                          The device to overwrite, best given under /dev/disk/by-id. Without it the installer takes the only disk
+                          that is eligible, and refuses if there are several.
                         type: string
                     required:
                     - image
@@ -738,10 +762,11 @@ spec:
                         type: object
                     type: object
                   dhcpLeases:
-                    description: The host's addresses while it installs. HTTP boot
-                      takes the first.
+                    description: The host's network cards and their addresses, for
+                      the installer and for the new OS. PXE and HTTP need one.
                     items:
-                      description: DHCPLease gives one network card a fixed address.
+                      description: DHCPLease names one network card, and gives it
+                        a fixed address.
                       properties:
                         dns:
                           description: The name servers to use.
@@ -752,28 +777,28 @@ spec:
                           description: The network's router.
                           type: string
                         ipv4:
-                          description: The address for the card.
+                          description: The address for the card. Leave it out where
+                            another DHCP server gives it one.
                           type: string
                         mac:
                           description: The card's hardware address.
                           type: string
                         subnetMask:
                           description: The network's mask, such as 255.255.255.0.
+                            It is needed with ipv4.
                           type: string
                       required:
-                      - gateway
-                      - ipv4
                       - mac
-                      - subnetMask
                       type: object
+                    maxItems: 16
                     type: array
                   image:
                     description: The OCI image that carries the disk, as /disk/disk.img.gz.
-                      Give it by digest for VirtualMedia.
+                      host.image and the configuration's win over it.
                     type: string
                   netbootImage:
                     description: The OCI image with the boot loader and installer,
-                      in place of the release's own. VirtualMedia needs it, by digest.
+                      in place of the cluster's default.
                     type: string
                   netbootPullSecretRef:
                     description: A Docker config Secret with the login for netbootImage,
@@ -809,9 +834,30 @@ spec:
                   redfish:
                     description: The host's BMC.
                     properties:
+                      certFingerprint:
+                        description: |-
+                          The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
+                          pinned in the status.
+                        maxLength: 102
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be sha256: followed by 64 hexadecimal digits'
+                          rule: self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')
                       deviceID:
                         default: "1"
                         description: Which system to control, where the BMC has several.
+                        type: string
+                      legacyTLS:
+                        description: Also offers TLS suites with RSA key exchange,
+                          which are all that some old BMCs have. The pin holds all
+                          the same.
+                        type: boolean
+                      mediaBootTarget:
+                        description: The boot target that stands for virtual media,
+                          where Berth's own choice is wrong.
+                        enum:
+                        - Cd
+                        - UsbCd
                         type: string
                       passwordRef:
                         description: Where the account's password is kept.
@@ -842,8 +888,9 @@ spec:
                     - username
                     type: object
                   targetDisk:
-                    description: The device to overwrite, best given under /dev/disk/by-id.
-                      Without it the installer picks one.
+                    description: |-
+                      The device to overwrite, best given under /dev/disk/by-id. Without it the installer takes the only disk
+                      that is eligible, and refuses if there are several.
                     type: string
                 required:
                 - image
@@ -1161,6 +1208,10 @@ spec:
                   certFingerprint:
                     description: The certificate seen at the first contact. Any other
                       is refused afterwards.
+                    type: string
+                  refusedFingerprint:
+                    description: Another certificate that the BMC has shown since,
+                      which `kubectl berth bmc accept` can pin in its place.
                     type: string
                 type: object
               ssh:
