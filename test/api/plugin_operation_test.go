@@ -84,7 +84,7 @@ func TestPluginFollowsAnOperation(t *testing.T) {
 	succeed(t, c.Client.Delete(t.Context(), p.follows()))
 	p.ends(1, "was cancelled")
 
-	pluginSays(t, c, []string{"host-reboot", w.name, "--hard", "--yes"}, 1, "no driver")
+	pluginSays(t, c, []string{"host-reboot", w.name, "--hard", "--yes"}, 1, "no BMC")
 	pluginSays(t, c, []string{"node-reboot", w.name, "--timeout=200ms"}, 1, "--timeout", "goes on", "kubectl delete machineoperation/")
 	c.Kubectl(t, "delete", strings.TrimSpace(pluginSays(t, c, []string{"node-reboot", w.name, "--no-wait"}, 0).Stdout))
 }
@@ -94,7 +94,7 @@ func TestPluginAsksBeforeDestructiveWork(t *testing.T) {
 	group := newPool(t, c, 1)
 	w, selector := group.workers[0], "-lpool="+group.label["pool"]
 	for _, args := range [][]string{
-		{"reset", w.name}, {"remove", w.name}, {"remove", w.name, "--skip-reset"}, {"host-reboot", w.name, "--hard"},
+		{"reset", w.name}, {"remove", w.name}, {"remove", w.name, "--skip-reset"},
 		{"host-reboot", w.name, "--force"}, {"node-reboot", selector},
 	} {
 		pluginSays(t, c, args, 1, "Machine "+w.name, "data", "add --yes")

@@ -60,10 +60,16 @@ func (c *cluster) obstacles(ctx context.Context) (map[string][]drainObstacle, er
 	return found, err
 }
 
+// evictable reports whether a drain would ask a running pod to leave.
+func evictable(pod *corev1.Pod) bool {
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	owner := metav1.GetControllerOf(pod)
+	return !mirror && (owner == nil || owner.Kind != "DaemonSet") && pod.DeletionTimestamp == nil
+}
+
 // holders names the budgets that keep a drain from evicting a running pod, by the API server's own rules.
 func holders(pod *corev1.Pod, budgets []budget) (names []string) {
-	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	if owner := metav1.GetControllerOf(pod); mirror || (owner != nil && owner.Kind == "DaemonSet") || pod.DeletionTimestamp != nil {
+	if !evictable(pod) {
 		return nil
 	}
 	lets := true

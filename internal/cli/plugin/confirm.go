@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -20,35 +21,49 @@ var effects = map[v1alpha3.OperationKind]string{
 	v1alpha3.OperationNodeRepave:     "This repaves the node of %s.",
 	v1alpha3.OperationHostSoftReboot: "This reboots the host of %s.",
 	v1alpha3.OperationHostHardReboot: "This cuts and restores the power of %s.",
+	v1alpha3.OperationHostPowerOff:   "This powers off %s.",
+	v1alpha3.OperationHostReplace:    "This ERASES a disk of %s for good, and installs a new OS on it.",
 	v1alpha3.OperationAgentReset:     "This resets %s: the node and the agent are taken off the host, and the Node is deleted.",
 }
 
 func (o *order) destructive() bool {
-	return o.kind == v1alpha3.OperationAgentReset || o.hard || o.parameters.Force ||
-		(o.op.Spec.MachineSelector != nil && operation.Disrupts(o.kind))
+	kind := o.op.Spec.OperationKind
+	return kind == v1alpha3.OperationAgentReset || o.parameters.Force ||
+		(operation.Disrupts(kind) && (operation.OutOfBand(kind) || o.op.Spec.MachineSelector != nil))
 }
 
 // consequences says what a destructive operation does to the Machines, their pods and their data.
-func (o *order) consequences(machines []v1alpha3.Machine) []string {
-	return o.consequencesAmong(machines, len(machines))
+func (o *order) consequences(c *cluster, machines []v1alpha3.Machine) ([]string, error) {
+	if operation.OutOfBand(o.op.Spec.OperationKind) {
+		return o.metalConsequences(c, machines)
+	}
+	return o.consequencesAmong(machines, len(machines)), nil
 }
 
-// consequencesAmong is for some of the matches. A budget in percent is a share of them all.
-func (o *order) consequencesAmong(machines []v1alpha3.Machine, matches int) []string {
-	spec, p := o.op.Spec, o.parameters
+// scope says what happens to which Machines, and at what pace. A budget in percent is a share of all the matches.
+func (o *order) scope(machines []v1alpha3.Machine, matches int) []string {
+	spec := o.op.Spec
 	lines := []string{fmt.Sprintf(effects[spec.OperationKind], nameMachines(machines))}
-	if spec.MachineSelector != nil {
-		failure := "stops at the first failure"
-		if limit, _ := intstr.GetScaledValueFromIntOrPercent(spec.MaxUnavailable, matches, false); spec.ContinueOnFailure && limit > 1 {
-			failure = fmt.Sprintf("goes on until %d have failed", limit)
-		} else if spec.ContinueOnFailure {
-			failure += ", since that comes to one Machine; raise --max-unavailable for it to go on"
-		}
-		lines = append(lines, fmt.Sprintf("It takes down at most %s at a time, and %s.", o.maxUnavailable, failure))
+	if spec.MachineSelector == nil {
+		return lines
 	}
+	failure := "stops at the first failure"
+	if limit, _ := intstr.GetScaledValueFromIntOrPercent(spec.MaxUnavailable, matches, false); spec.ContinueOnFailure && limit > 1 {
+		failure = fmt.Sprintf("goes on until %d have failed", limit)
+	} else if spec.ContinueOnFailure {
+		failure += ", since that comes to one Machine; raise --max-unavailable for it to go on"
+	}
+	pace := "It takes down at most %s at a time, and %s."
+	if spec.OperationKind == v1alpha3.OperationHostPowerOff {
+		pace = "It works on at most %s at a time, and %s. In the end all are off."
+	}
+	return append(lines, fmt.Sprintf(pace, o.maxUnavailable, failure))
+}
+
+// consequencesAmong is for an in-host operation on some of the matches.
+func (o *order) consequencesAmong(machines []v1alpha3.Machine, matches int) []string {
+	lines, p := o.scope(machines, matches), o.parameters
 	switch {
-	case o.hard:
-		return append(lines, "Pods get no warning, and data that is not yet on disk is lost.")
 	case p.Force:
 		lines = append(lines, fmt.Sprintf("Pods are evicted, and lose their emptyDir data. Those left after %s are deleted, "+
 			"whatever their PodDisruptionBudgets say.", p.DrainTimeout))
@@ -70,19 +85,35 @@ func (o *order) confirm(c *cluster, machines []v1alpha3.Machine, consequences []
 	if o.yes {
 		return nil
 	}
+	if err := ask(o.cmd, c); err != nil {
+		return err
+	}
+	// The question may have stood for hours, and the answer holds only for the Machines that it was about.
+	now, err := o.match(c)
+	if err == nil && !slices.EqualFunc(machines, now, o.asAsked) {
+		err = errors.New("nothing was done, since the Machines changed before you answered; run the command again")
+	}
+	return err
+}
+
+func (o *order) asAsked(then, now v1alpha3.Machine) bool {
+	// The spec says which BMC, which disk and which image.
+	if operation.OutOfBand(o.op.Spec.OperationKind) && (then.Generation != now.Generation || desiredVersion(&then) != desiredVersion(&now)) {
+		return false
+	}
+	return then.UID == now.UID && hasHost(&then) == hasHost(&now)
+}
+
+// ask returns nil if the person at the terminal says yes.
+func ask(cmd *cobra.Command, c *cluster) error {
 	// With standard error in a file, nobody would see the question.
 	if !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stderr.Fd())) {
 		return errors.New("nothing was done, since there is no terminal to ask on; add --yes to go ahead")
 	}
-	fmt.Fprintf(o.cmd.ErrOrStderr(), "Go ahead in the cluster at %s? [y/N] ", c.config.Host)
+	fmt.Fprintf(cmd.ErrOrStderr(), "Go ahead in the cluster at %s? [y/N] ", c.config.Host)
 	answer, err := bufio.NewReader(os.Stdin).ReadString('\n')
 	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || (answer != "y" && answer != "yes") {
 		return errors.New("nothing was done")
 	}
-	// The question may have stood for hours, and the answer holds only for the Machines that it was about.
-	now, err := o.match(c)
-	if err == nil && !slices.EqualFunc(machines, now, func(a, b v1alpha3.Machine) bool { return a.UID == b.UID && hasHost(&a) == hasHost(&b) }) {
-		err = errors.New("nothing was done, since the Machines changed before you answered; run the command again")
-	}
-	return err
+	return nil
 }

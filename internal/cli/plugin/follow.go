@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -52,7 +53,10 @@ func (o *order) follow(ctx context.Context, c *cluster, op *v1alpha3.MachineOper
 			reason = " (" + completed.Reason + ")"
 		}
 		return op, fmt.Errorf("%s failed%s: %s", title(op), reason, summary(op))
-	case f.deleted:
+	case f.cleansUp() && !f.over():
+		return op, fmt.Errorf("%s was cancelled, and the BMC is still being put in order. To wait for that:\n  %s",
+			title(op), o.kubectl("wait", "--for", "delete", "--timeout", "1h", operationRef(op)))
+	case f.deleted || f.cleansUp():
 		return op, fmt.Errorf("%s was cancelled: somebody deleted %s. Work that has begun stops at its next safe step", title(op), operationRef(op))
 	case f.vanished:
 		return op, fmt.Errorf("%s was deleted while the cluster was out of reach, so its result is unknown. Its events may tell:\n  %s",
@@ -67,6 +71,11 @@ func (o *order) follow(ctx context.Context, c *cluster, op *v1alpha3.MachineOper
 }
 
 func (f *follower) over() bool { return f.op.Status.IsTerminal() || f.deleted || f.vanished }
+
+// cleansUp reports whether the operation was deleted, and stays until its media is ejected.
+func (f *follower) cleansUp() bool {
+	return f.op.DeletionTimestamp != nil && slices.Contains(f.op.Finalizers, v1alpha3.FinalizerBootMedia)
+}
 
 func (f *follower) run(ctx context.Context) error {
 	for {
@@ -141,7 +150,12 @@ func (f *follower) receive(w watch.Interface) error {
 }
 
 func (f *follower) see(op *v1alpha3.MachineOperation) {
-	f.op, f.deleted = op, op.DeletionTimestamp != nil
+	known := f.cleansUp()
+	f.op = op
+	f.deleted = op.DeletionTimestamp != nil && !f.cleansUp()
+	if f.cleansUp() && !known && !op.Status.IsTerminal() {
+		f.progress.keep("Somebody deleted " + operationRef(op) + ". It stays until the media is ejected and the host boots from its disk.")
+	}
 	f.progress.show(op)
 }
 

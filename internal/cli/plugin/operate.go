@@ -52,11 +52,16 @@ func hostRebootCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	o := newOrder(kube, v1alpha3.OperationHostSoftReboot, &cobra.Command{
 		Use:   "host-reboot",
 		Short: "Reboot a host",
-		Long:  "Drain the node, reboot its host once, and wait until the host has a new boot ID and the node is Ready.",
+		Long: `Drain the node, reboot its host once, and wait until the host has a new boot ID and the node is Ready.
+
+With --hard the host's BMC cuts the power and restores it, which also works on a host that hangs. Nothing is drained, and
+the wait ends when the power is on.`,
 		Example: `  kubectl berth host-reboot shop-17 --drain-timeout 30m
+  kubectl berth host-reboot rack-7 --hard
   kubectl berth host-reboot -l region=north --dry-run -o yaml > reboot.yaml`,
 	})
-	o.cmd.Flags().BoolVar(&o.hard, "hard", false, "cut the power and restore it, without a drain; needs a driver for the host's BMC or provider")
+	o.cmd.Flags().BoolVar(&o.hard, "hard", false, "cut the power and restore it, without a drain; needs a BMC")
+	o.cmd.Flags().Duration(parameterFlags[operation.ParamBMCTimeout], operation.DefaultBMCTimeout, "with --hard: "+bmcTimeoutUsage)
 	return o.cmd
 }
 
@@ -99,8 +104,15 @@ func (o *order) run(args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := o.checkAble(machines); err != nil {
+		return err
+	}
 	if o.destructive() {
-		if err := o.confirm(c, machines, o.consequences(machines)); err != nil {
+		consequences, err := o.consequences(c, machines)
+		if err == nil {
+			err = o.confirm(c, machines, consequences)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -43,6 +43,12 @@ var parameterFlags = map[string]string{
 	operation.ParamSettle:        "settle",
 	operation.ParamHealthTimeout: "health-timeout",
 	operation.ParamUpTo:          "up-to",
+
+	operation.ParamBMCTimeout:      "bmc-timeout",
+	operation.ParamShutdownTimeout: "shutdown-timeout",
+	operation.ParamBootTimeout:     "boot-timeout",
+	operation.ParamStallTimeout:    "stall-timeout",
+	operation.ParamJoinTimeout:     "join-timeout",
 }
 
 // order is the command line of a command that makes a MachineOperation.
@@ -71,7 +77,7 @@ func newOrder(kube *genericclioptions.ConfigFlags, kind v1alpha3.OperationKind, 
 	f.StringVarP(&o.selector, "selector", "l", "", "act on the Machines whose labels match `SELECTOR`")
 	f.StringVar(&o.maxUnavailable, "max-unavailable", "1", "with -l: how many Machines may be down at once, as a `number` or a percentage")
 	f.BoolVar(&o.continueOnFailure, "continue-on-failure", false, "with -l: go on after a failure, until as many have failed as --max-unavailable allows")
-	if operation.Disrupts(kind) {
+	if operation.InHost(kind) && operation.Disrupts(kind) {
 		defaults, _ := operation.Parse(kind, nil)
 		f.Bool(parameterFlags[operation.ParamDrain], defaults.Drain, "evict the node's pods first, honouring PodDisruptionBudgets")
 		f.Duration(parameterFlags[operation.ParamDrainTimeout], operation.DefaultDrainTimeout, "limit on the drain")
@@ -164,26 +170,34 @@ func (o *order) readTarget(args []string, spec *v1alpha3.MachineOperationSpec, m
 }
 
 func (o *order) readParameters(spec *v1alpha3.MachineOperationSpec, ms *mistakes) {
-	if o.hard {
-		spec.OperationKind = v1alpha3.OperationHostHardReboot
-		const why = "does not go with --hard, which cuts the power without a drain"
-		o.refuse(ms, why, "drain-timeout", "force")
-		if drain, _ := o.cmd.Flags().GetBool("drain"); drain {
-			o.refuse(ms, why, "drain")
-		}
-		return
-	}
 	given := map[string]string{}
 	for key, flag := range parameterFlags {
 		if o.cmd.Flags().Changed(flag) {
 			given[key] = o.cmd.Flag(flag).Value.String()
 		}
 	}
+	drop := func(why string, keys ...string) {
+		for _, key := range keys {
+			if _, ok := given[key]; ok {
+				ms.check(parameterFlags[key], errors.New(why))
+				delete(given, key)
+			}
+		}
+	}
+	if o.hard {
+		spec.OperationKind = v1alpha3.OperationHostHardReboot
+		if given[operation.ParamDrain] == "false" {
+			delete(given, operation.ParamDrain)
+		}
+		drop("does not go with --hard, which cuts the power without a drain", operation.ParamDrain, operation.ParamDrainTimeout, operation.ParamForce)
+	} else if operation.InHost(o.kind) {
+		drop("has no effect without --hard", operation.ParamBMCTimeout)
+	}
 	if len(given) > 0 {
 		spec.Parameters = given
 	}
 	var err error
-	if o.parameters, err = operation.Parse(o.kind, given); err != nil {
+	if o.parameters, err = operation.Parse(spec.OperationKind, given); err != nil {
 		*ms = append(*ms, strings.Split(inFlagTerms(err.Error()), "; ")...)
 	}
 }

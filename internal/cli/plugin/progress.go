@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/operation"
 )
 
 // progress shows where an operation or a rollout stands: in one line that is redrawn on a terminal, and elsewhere in a line for each
@@ -125,6 +126,8 @@ func summary(op *v1alpha3.MachineOperation) string {
 	switch {
 	case message == "" && op.Spec.MachineSelector != nil:
 		return "Waiting for the controller to start"
+	case message == "" && operation.OutOfBand(op.Spec.OperationKind):
+		return "Waiting for the metal controller of the Machine's site to start"
 	case message == "":
 		return "Waiting for the host to start"
 	case s.Machines == nil:

@@ -79,7 +79,11 @@ func (r *remover) run(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := r.confirm(c, machines, r.plan(machines)); err != nil {
+	replaces, err := r.replacesUnderWay(c, machines)
+	if err != nil {
+		return err
+	}
+	if err := r.confirm(c, machines, append(r.plan(machines), leftOfMetal(machines, replaces)...)); err != nil {
 		return err
 	}
 
@@ -133,6 +137,17 @@ func (r *remover) plan(machines []v1alpha3.Machine) (lines []string) {
 		lines = append(lines, fmt.Sprintf("This deletes %s, with no host to reset. Data that an earlier reset kept is not touched.", nameMachines(empty)))
 	}
 	return lines
+}
+
+// leftOfMetal says what becomes of bare-metal hosts whose Machines are deleted.
+func leftOfMetal(machines []v1alpha3.Machine, replaces []string) []string {
+	if len(replaces) > 0 {
+		return []string{"Deleting a Machine ends its HostReplace (" + some(replaces) + "), which may leave its disk half written."}
+	}
+	if slices.ContainsFunc(machines, func(m v1alpha3.Machine) bool { return m.Spec.Netboot() != nil }) {
+		return []string{"A bare-metal host is neither erased nor powered off, and gets no more addresses from Berth's DHCP server."}
+	}
+	return nil
 }
 
 // reset waits for the reset that is under way, or else for a new one if that is needed.

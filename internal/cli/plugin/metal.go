@@ -1,0 +1,107 @@
+package plugin
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/operation"
+)
+
+const bmcTimeoutUsage = "how long one step may find the BMC busy or out of reach, or wait for the power to follow"
+
+// newMetalOrder is newOrder for the kinds that go through a BMC.
+func newMetalOrder(kube *genericclioptions.ConfigFlags, kind v1alpha3.OperationKind, cmd *cobra.Command) *order {
+	o := newOrder(kube, kind, cmd)
+	f := cmd.Flags()
+	f.Duration(parameterFlags[operation.ParamBMCTimeout], operation.DefaultBMCTimeout, bmcTimeoutUsage)
+	if operation.Disrupts(kind) {
+		f.Duration(parameterFlags[operation.ParamShutdownTimeout], operation.DefaultShutdownTimeout,
+			"how long the OS has to shut down before the power is cut; 0 cuts it at once")
+	}
+	return o
+}
+
+func powerOnCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	return newMetalOrder(kube, v1alpha3.OperationHostPowerOn, &cobra.Command{
+		Use:     "power-on",
+		Short:   "Power a host on through its BMC",
+		Long:    "Power the host on, and wait until its BMC says that it is on. A host that is on already is left alone.",
+		Example: "  kubectl berth power-on rack-7\n  kubectl berth power-on -l rack=7 --max-unavailable 4",
+	}).cmd
+}
+
+func powerOffCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	return newMetalOrder(kube, v1alpha3.OperationHostPowerOff, &cobra.Command{
+		Use:   "power-off",
+		Short: "Power a host off through its BMC",
+		Long: `Ask the host's OS to shut down, cut the power if it does not, and wait until the BMC says that the host is off.
+The node is not drained.`,
+		Example: "  kubectl berth power-off rack-7\n  kubectl berth power-off -l rack=7 --shutdown-timeout 10m --yes",
+	}).cmd
+}
+
+func replaceCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
+	o := newMetalOrder(kube, v1alpha3.OperationHostReplace, &cobra.Command{
+		Use:   "replace",
+		Short: "Erase a bare-metal host's disk, and install its OS and its node",
+		Long: `Boot the host into the installer, write the Machine's OS image over one disk, and wait until the node is Ready. The host
+may be blank and powered off. A node that runs is not drained. If the Machine has no BMC, you power the host on yourself.
+
+The Machine's spec.host.netboot says which disk, which image and how to boot; ` + "`kubectl berth bmc probe -o yaml`" + ` prints one.`,
+		Example: "  kubectl berth replace rack-7\n  kubectl berth replace -l batch=new --max-unavailable 20 --continue-on-failure --yes",
+	})
+	f := o.cmd.Flags()
+	f.Duration(parameterFlags[operation.ParamBootTimeout], operation.DefaultBootTimeout, "how long the host has to get from one power-on into the installer")
+	f.Duration(parameterFlags[operation.ParamStallTimeout], operation.DefaultStallTimeout, "how long the installer may make no progress")
+	f.Duration(parameterFlags[operation.ParamJoinTimeout], operation.DefaultJoinTimeout, "how long the new OS has to boot and bring up a Ready node")
+	return o.cmd
+}
+
+// checkAble refuses an order that plainly cannot work on some of its Machines, before it has begun on the others.
+func (o *order) checkAble(machines []v1alpha3.Machine) error {
+	var faults []string
+	for _, g := range groupBy(machines, o.lack) {
+		if g.key != "" {
+			faults = append(faults, nameMachines(g.items)+": "+g.key)
+		}
+	}
+	if len(faults) == 0 {
+		return nil
+	}
+	return errors.New("nothing was done:\n  " + strings.Join(faults, "\n  "))
+}
+
+// lack says what a Machine lacks for the order, if anything.
+func (o *order) lack(m v1alpha3.Machine) string {
+	const template = "`kubectl berth bmc probe URL -o yaml` prints the settings"
+	kind, netboot := o.op.Spec.OperationKind, m.Spec.Netboot()
+	switch {
+	case operation.InHost(kind):
+		// With a selector, Machines without a host are skipped.
+		if netboot != nil && !hasHost(&m) && o.op.Spec.MachineRef != "" {
+			return fmt.Sprintf("its host has no agent that could do this. `%s` installs the host", o.kubectl("berth", "replace", m.Name))
+		}
+	case kind != v1alpha3.OperationHostReplace:
+		if netboot == nil || netboot.Redfish == nil {
+			return "no BMC is set in " + netbootField(&m) + ".redfish, so Berth cannot switch the power. " + template
+		}
+	case netboot == nil:
+		return "spec.host.netboot is not set, so Berth does not know how to install the host. " + template
+	case len(netboot.DHCPLeases) == 0 && netboot.TargetBootProtocol() != v1alpha3.PXEBootProtocolVirtualMedia:
+		return "booting by " + netboot.TargetBootProtocol() + " needs the MAC of a network card in " + netbootField(&m) + ".dhcpLeases"
+	}
+	return ""
+}
+
+// netbootField spells the field as the Machine does.
+func netbootField(m *v1alpha3.Machine) string {
+	if m.Spec.PXE != nil {
+		return "spec.pxe"
+	}
+	return "spec.host.netboot"
+}
