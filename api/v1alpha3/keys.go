@@ -12,7 +12,8 @@ const (
 	LabelParentUID = "berth.unbounded-cloud.io/parent-uid"
 )
 
-// FinalizerBootMedia keeps a HostReplace until its media is ejected and its host boots from disk again.
+// FinalizerBootMedia keeps a HostReplace until its media is ejected and its host boots from disk again, and a
+// HostHardReboot until the power is back.
 const FinalizerBootMedia = "berth.unbounded-cloud.io/boot-media"
 
 // Annotations.

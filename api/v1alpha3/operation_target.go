@@ -36,6 +36,8 @@ type MachineOperationTargetStatus struct {
 	Attempts int32 `json:"attempts,omitempty"`
 	// When it was last told to.
 	LastAttemptAt *metav1.Time `json:"lastAttemptAt,omitempty"`
+	// The order to the power that has yet to show its effect: GracefulShutdown, ForceOff or On.
+	PowerOrder string `json:"powerOrder,omitempty"`
 	// The provider's handle on work that is under way.
 	ProviderOperation *ProviderOperationStatus `json:"providerOperation,omitempty"`
 	// For a HostReplace by any boot protocol: what it has to clean up, and how far the installer has come.
@@ -50,9 +52,17 @@ type MachineOperationTargetStatus struct {
 // override, and is therefore told to keep booting from disk.
 const MachineOperationTargetConditionRedfishDisableBootOverrideUnsupported = "RedfishDisableBootOverrideUnsupported"
 
-// MachineOperationTargetConditionAborted is True, with the cause, once a HostReplace has failed or was cancelled. The
-// operation ends when the BMC has been put in order.
-const MachineOperationTargetConditionAborted = "Aborted"
+// The conditions of a target that Berth adds.
+const (
+	// MachineOperationTargetConditionBMCAvailable is False, with the cause, while the BMC is busy or out of reach.
+	MachineOperationTargetConditionBMCAvailable = "BMCAvailable"
+	// MachineOperationTargetConditionAborted is True, with the cause, once a HostReplace has failed or was cancelled.
+	// The operation ends when the BMC has been put in order.
+	MachineOperationTargetConditionAborted = "Aborted"
+	// MachineOperationTargetConditionCleanedUp tells whether a HostReplace could put the BMC in order. If it is False,
+	// it says what is left to do by hand.
+	MachineOperationTargetConditionCleanedUp = "CleanedUp"
+)
 
 // CloudInitReported reports whether the new OS has told how its first boot ended. Even a failure shows that it booted.
 func (t MachineOperationTargetStatus) CloudInitReported() bool {
@@ -84,6 +94,7 @@ const (
 	OperationStageWaitingOn        OperationStage = "WaitingOn"
 	OperationStageRepaveRequested  OperationStage = "RepaveRequested"
 	OperationStageWaitingRepave    OperationStage = "WaitingRepave"
+	OperationStageRestoringBoot    OperationStage = "RestoringBoot"
 	OperationStageWaitingCloudInit OperationStage = "WaitingCloudInit"
 	OperationStageWaitingNode      OperationStage = "WaitingNode"
 	OperationStageWaitingProvider  OperationStage = "WaitingProviderOperation"
@@ -97,6 +108,10 @@ type MachineOperationTargetInput struct {
 	HostImage string `json:"hostImage,omitempty"`
 	// What that image reads at first boot.
 	ProvisioningFormat ProvisioningFormat `json:"provisioningFormat,omitempty"`
+	// The host's BMC, with its certificate's fingerprint once that is known.
+	Redfish *RedfishSpec `json:"redfish,omitempty"`
+	// The Machine's Site, whose metal controller sees the operation through.
+	Site string `json:"site,omitempty"`
 }
 
 // ProviderMachineSnapshot names one state of a provider's object.
@@ -170,6 +185,8 @@ type MachineOperationBootMediaStatus struct {
 	WasOn bool `json:"wasOn,omitempty"`
 	// When the installer first called in.
 	LoaderStartedAt *metav1.Time `json:"loaderStartedAt,omitempty"`
+	// The installer found no TPM, so the new OS joins with a key file.
+	WithoutTPM bool `json:"withoutTPM,omitempty"`
 	// The disk that the installer may overwrite. Until this is set, no disk has been touched.
 	Claim *DiskClaim `json:"claim,omitempty"`
 	// The installer has filled the disk.
@@ -194,7 +211,9 @@ type DiskClaim struct {
 	Disk string `json:"disk"`
 	// The boot ID of the installer's kernel. No other boot may write under this claim.
 	InstallerBootID string `json:"installerBootID"`
-	// When that installer last reported progress.
+	// How many bytes of the image that installer has written.
+	Written int64 `json:"written,omitempty"`
+	// When that last grew.
 	HeardAt metav1.Time `json:"heardAt"`
 	// The Machine's status.bootstrap.credentialID at the time. The new OS enrols for another.
 	FormerCredentialID string `json:"formerCredentialID,omitempty"`

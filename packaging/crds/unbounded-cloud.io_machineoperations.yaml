@@ -350,13 +350,18 @@ spec:
                                 time. The new kubelet reports another.
                               type: string
                             heardAt:
-                              description: When that installer last reported progress.
+                              description: When that last grew.
                               format: date-time
                               type: string
                             installerBootID:
                               description: The boot ID of the installer's kernel.
                                 No other boot may write under this claim.
                               type: string
+                            written:
+                              description: How many bytes of the image that installer
+                                has written.
+                              format: int64
+                              type: integer
                           required:
                           - disk
                           - heardAt
@@ -614,6 +619,10 @@ spec:
                             began. If it fails with the disk untouched, the host is
                             started again.
                           type: boolean
+                        withoutTPM:
+                          description: The installer found no TPM, so the new OS joins
+                            with a key file.
+                          type: boolean
                       required:
                       - id
                       - machineUID
@@ -729,6 +738,69 @@ spec:
                           - CloudInit
                           - Ignition
                           type: string
+                        redfish:
+                          description: The host's BMC, with its certificate's fingerprint
+                            once that is known.
+                          properties:
+                            certFingerprint:
+                              description: |-
+                                The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
+                                pinned in the status.
+                              maxLength: 102
+                              type: string
+                              x-kubernetes-validations:
+                              - message: 'must be sha256: followed by 64 hexadecimal
+                                  digits'
+                                rule: self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')
+                            deviceID:
+                              default: "1"
+                              description: Which system to control, where the BMC
+                                has several.
+                              type: string
+                            legacyTLS:
+                              description: Also offers TLS suites with RSA key exchange,
+                                which are all that some old BMCs have. The pin holds
+                                all the same.
+                              type: boolean
+                            mediaBootTarget:
+                              description: The boot target that stands for virtual
+                                media, where Berth's own choice is wrong.
+                              enum:
+                              - Cd
+                              - UsbCd
+                              type: string
+                            passwordRef:
+                              description: Where the account's password is kept.
+                              properties:
+                                key:
+                                  default: password
+                                  description: The entry to read.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                                namespace:
+                                  description: The Secret's namespace.
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                            url:
+                              description: The BMC's address, up to but without /redfish/v1.
+                              type: string
+                            username:
+                              description: The account to log in as.
+                              type: string
+                          required:
+                          - passwordRef
+                          - url
+                          - username
+                          type: object
+                        site:
+                          description: The Machine's Site, whose metal controller
+                            sees the operation through.
+                          type: string
                       type: object
                     lastAttemptAt:
                       description: When it was last told to.
@@ -747,6 +819,10 @@ spec:
                       type: integer
                     phase:
                       description: Pending, InProgress, Complete or Failed.
+                      type: string
+                    powerOrder:
+                      description: 'The order to the power that has yet to show its
+                        effect: GracefulShutdown, ForceOff or On.'
                       type: string
                     providerOperation:
                       description: The provider's handle on work that is under way.
