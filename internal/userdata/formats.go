@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/base64"
-	"encoding/json"
 
 	"sigs.k8s.io/yaml"
 )
@@ -33,45 +32,6 @@ func cloudConfig(p payload) ([]byte, error) {
 	c.Commands = [][]string{{"systemctl", "enable", "--now", "--no-block", p.Unit.Name}, {"sync", "-f", p.UnitDir}}
 	text, err := yaml.Marshal(c)
 	return append([]byte("#cloud-config\n"), text...), err
-}
-
-func ignitionConfig(p payload) ([]byte, error) {
-	type contents struct {
-		Compression string `json:"compression"`
-		Source      string `json:"source"`
-	}
-	type storedFile struct {
-		Path      string   `json:"path"`
-		Mode      int      `json:"mode"`
-		Overwrite bool     `json:"overwrite"`
-		Contents  contents `json:"contents"`
-	}
-	type unit struct {
-		Name     string `json:"name"`
-		Enabled  bool   `json:"enabled"`
-		Contents string `json:"contents"`
-	}
-	var c struct {
-		Ignition struct {
-			Version string `json:"version"`
-		} `json:"ignition"`
-		Storage struct {
-			Files []storedFile `json:"files"`
-		} `json:"storage"`
-		Systemd struct {
-			Units []unit `json:"units"`
-		} `json:"systemd"`
-	}
-	c.Ignition.Version = "3.3.0"
-	for _, f := range p.Files {
-		c.Storage.Files = append(c.Storage.Files, storedFile{
-			Path: p.Dir + "/" + f.Name, Mode: 0o600, Overwrite: true,
-			Contents: contents{Compression: "gzip", Source: "data:;base64," + pack(f.Text)},
-		})
-	}
-	c.Systemd.Units = []unit{{Name: p.Unit.Name, Enabled: true, Contents: p.Unit.Text}}
-	text, err := json.MarshalIndent(c, "", " ")
-	return append(text, '\n'), err
 }
 
 // pack returns text in gzip, in base64. Writing to memory cannot fail.

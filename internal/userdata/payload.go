@@ -16,7 +16,7 @@ import (
 //go:embed templates
 var templateFiles embed.FS
 
-var templates = template.Must(template.New("").Funcs(template.FuncMap{"quote": quote, "pack": pack}).ParseFS(templateFiles, "templates/*"))
+var templates = template.Must(template.New("").Funcs(template.FuncMap{"quote": Quote, "pack": pack}).ParseFS(templateFiles, "templates/*"))
 
 // file is one of those that a host is given.
 type file struct {
@@ -73,13 +73,17 @@ func newPayload(in Install, script string) (payload, error) {
 	return p, err
 }
 
-// addUnit adds the unit and its loop. The loop is the last file, so that it finds the others.
-func (p *payload) addUnit() error {
+// newPayloadWithUnit adds the unit and its loop. The loop is the last file, so that it finds the others.
+func newPayloadWithUnit(in Install, script string) (payload, error) {
+	p, err := newPayload(in, script)
+	if err != nil {
+		return p, err
+	}
 	start, errStart := p.execute("start.sh")
 	unit, errUnit := p.execute("unit")
 	p.Files = append(p.Files, file{Name: "start.sh", Text: compact(start)})
 	p.Unit = file{Name: hostpath.FirstBootUnit, Text: compact(unit)}
-	return errors.Join(errStart, errUnit)
+	return p, errors.Join(errStart, errUnit)
 }
 
 func (p payload) execute(name string) ([]byte, error) {
@@ -88,8 +92,8 @@ func (p payload) execute(name string) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// quote makes one word of a POSIX shell.
-func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+// Quote makes one word of a POSIX shell.
+func Quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
 // compact drops comments, indentation and empty lines from one of Berth's own files.
 func compact(text []byte) string {

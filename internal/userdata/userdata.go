@@ -40,23 +40,30 @@ func Render(f Format, in Install) ([]byte, error) {
 	return text, err
 }
 
+// VendorScript is the format Script, for cloud-init to run from a disk. It has no limit of size.
+func VendorScript(in Install) ([]byte, error) {
+	in.Config.ProvisioningFormat = v1alpha3.ProvisioningFormatCloudInit
+	return render(Script, in, compact(installscript.Script))
+}
+
 func render(f Format, in Install, script string) ([]byte, error) {
 	var wrap func(payload) ([]byte, error)
 	switch f {
 	case CloudInit:
 		wrap, in.Config.ProvisioningFormat = cloudConfig, v1alpha3.ProvisioningFormatCloudInit
 	case Ignition:
-		wrap, in.Config.ProvisioningFormat = ignitionConfig, v1alpha3.ProvisioningFormatIgnition
+		c, err := newIgnitionConfig(in, script)
+		if err != nil {
+			return nil, err
+		}
+		return c.JSON()
 	case Script:
 		wrap = func(p payload) ([]byte, error) { return p.execute("script.sh") }
 	default:
 		return nil, fmt.Errorf("%q is not a format; use %s, %s or %s", f, CloudInit, Ignition, Script)
 	}
-	p, err := newPayload(in, script)
+	p, err := newPayloadWithUnit(in, script)
 	if err != nil {
-		return nil, err
-	}
-	if err := p.addUnit(); err != nil {
 		return nil, err
 	}
 	return wrap(p)
