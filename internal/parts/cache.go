@@ -83,8 +83,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// run runs a tool that dies with this process, so that none goes on writing into a folder whose lock is gone.
-func run(ctx context.Context, name string, args ...string) error {
+// Run runs a tool that dies with this process, so that none goes on writing into a folder whose lock is gone.
+func Run(ctx context.Context, name string, args ...string) error {
 	// The kernel sends the signal when the thread that started the child ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

@@ -48,7 +48,7 @@ func (t Tree) Dir(ctx context.Context) (string, error) {
 		epoch := fmt.Sprint("SOURCE_DATE_EPOCH=", Epoch.Unix())
 		// In namespaces of its own, an interrupted build leaves no process and no mount below the cache.
 		confined := []string{"--mount", "--pid", "--mount-proc", "--kill-child", "env", epoch, "mmdebstrap"}
-		return run(ctx, "unshare", append(append(confined, args...), filepath.Join(dir, "root"))...)
+		return Run(ctx, "unshare", append(append(confined, args...), filepath.Join(dir, "root"))...)
 	})
 	return filepath.Join(dir, "root"), err
 }

@@ -109,7 +109,7 @@ func (r release) fromConda(ctx context.Context, dir string) error {
 	env := filepath.Join(dir, "env")
 	defer os.RemoveAll(env)
 	args := []string{"create", "--yes", "--quiet", "--always-copy", "--prefix", env, "--override-channels", "--channel", "conda-forge"}
-	if err := run(ctx, "micromamba", append(args, r.conda...)...); err != nil {
+	if err := Run(ctx, "micromamba", append(args, r.conda...)...); err != nil {
 		return err
 	}
 	for _, program := range r.programs {

@@ -15,14 +15,14 @@ import (
 )
 
 var (
-	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "mmdebstrap", "util-linux"}
+	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "dosfstools", "e2fsprogs", "fdisk", "mmdebstrap", "mtools", "util-linux"}
 	labPackages   = []string{
-		"curl", "dash", "git", "iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "openssl", "rpm", "shellcheck",
-		"swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci",
+		"curl", "dash", "gdisk", "git", "iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "openssl", "qemu-system-x86",
+		"redfishtool", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci",
 	}
-	vmPackages = []string{"e2fsprogs", "qemu-system-x86"}
+	vmPackages = []string{"ovmf"}
 
-	imagesOnly = flag.Bool("images", false, "install only what building the node image needs")
+	imagesOnly = flag.Bool("images", false, "install only what building the images needs")
 	vm         = flag.Bool("vm", false, "also fetch what only make test-vm needs")
 )
 
@@ -38,7 +38,11 @@ func prepare(ctx context.Context) error {
 	if *imagesOnly {
 		return install(imagePackages)
 	}
-	if err := install(slices.Concat(imagePackages, labPackages, vmPackages)); err != nil {
+	packages := slices.Concat(imagePackages, labPackages)
+	if *vm {
+		packages = append(packages, vmPackages...)
+	}
+	if err := install(packages); err != nil {
 		return err
 	}
 	if err := rig.Prepare(ctx); err != nil || !*vm {

@@ -79,6 +79,9 @@ func Prepare(ctx context.Context) error {
 
 // PrepareVM adds to the cache what only the longer tests in virtual machines need.
 func PrepareVM(ctx context.Context) error {
-	_, err := with(vmTree, selinuxPackages).Dir(ctx)
+	if _, err := with(vmTree, selinuxPackages).Dir(ctx); err != nil {
+		return err
+	}
+	_, err := hostImage(ctx)
 	return err
 }

@@ -19,9 +19,12 @@ type vm struct {
 	tpm         *Process
 }
 
-func (v *vm) guestAddress() string { return net.JoinHostPort(v.IP, "2222") }
+func (v *vm) guestAddress() string { return net.JoinHostPort(v.IP, guestPort) }
 
-const qemu = "qemu-system-x86_64"
+const (
+	qemu      = "qemu-system-x86_64"
+	guestPort = "2222"
+)
 
 func (v *vm) powerOn() (*Process, error) {
 	if err := v.plugIn(&netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP}); err != nil {
@@ -47,8 +50,7 @@ func (v *vm) powerOn() (*Process, error) {
 }
 
 func (v *vm) kernelArgs() string {
-	// The timer check and the watchdogs misjudge an emulator that is starved of CPU.
-	args := "root=/dev/nvme0n1 rootwait rw console=ttyS0 loglevel=4 mitigations=off no_timer_check nowatchdog cryptomgr.notests systemd.firstboot=off"
+	args := "root=/dev/nvme0n1 rootwait rw console=ttyS0 systemd.firstboot=off " + emulationArgs
 	if v.Ignition != "" {
 		args += " init=" + ignitePath
 	}
