@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-project/berth/internal/controller"
 	"github.com/berth-project/berth/internal/controller/enrolment"
+	"github.com/berth-project/berth/internal/health"
 	"github.com/berth-project/berth/internal/version"
 )
 
@@ -62,7 +63,7 @@ func command() *cobra.Command {
 		Short: "Ask the replica whose --health-listen is this socket for /healthz or /readyz",
 		Args:  cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return controller.Probe(cmd.Context(), args[0], args[1])
+			return health.Probe(cmd.Context(), args[0], args[1])
 		},
 	})
 	return cmd

@@ -37,6 +37,7 @@ import (
 	"github.com/berth-project/berth/internal/controller/versions"
 	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/health"
 )
 
 // Listen holds the addresses to serve on. An empty Metrics serves none.
@@ -66,7 +67,7 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 	}
 	desk := dispatch.NewDesk(mgr)
 	if err := errors.Join(
-		addHealth(mgr, listen.Health, ready),
+		health.Add(mgr, listen.Health, ready),
 		account.Add(mgr),
 		announce.Add(mgr),
 		assignment.Add(mgr),

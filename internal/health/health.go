@@ -1,4 +1,5 @@
-package controller
+// Package health answers and asks the probes of a controller's pods.
+package health
 
 import (
 	"context"
@@ -17,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
-// addHealth serves /healthz and /readyz. An absolute path is a Unix socket, which the manager's own server lacks.
-func addHealth(mgr ctrl.Manager, address string, ready healthz.Checker) error {
+// Add serves /healthz and /readyz. An absolute path is a Unix socket, which the manager's own server lacks.
+func Add(mgr ctrl.Manager, address string, ready healthz.Checker) error {
 	if address == "" {
 		return nil
 	}
