@@ -74,6 +74,7 @@ type BMC struct {
 	power       PowerState
 	transition  *time.Timer
 	hooks       []func() // due, and not yet run
+	cuts        int      // PowerOff hooks that have yet to return
 	started     time.Time
 	boots       []Boot
 	slots       map[string]*slot // by path

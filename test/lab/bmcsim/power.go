@@ -39,14 +39,25 @@ func (b *BMC) Power() PowerState {
 	return b.power
 }
 
-// HostOff tells the BMC that the host went off by itself. It calls no hook.
-func (b *BMC) HostOff() { b.locked(func() { b.settle(Off) }) }
+// HostOff tells the BMC that the host went off by itself. It calls no hook,
+// and means nothing while the PowerOff hook is due or running.
+func (b *BMC) HostOff() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.cuts == 0 {
+		b.settle(Off)
+	}
+}
 
 // HostRebooted tells the BMC that the host restarted by itself, or that someone
-// switched it on, and returns what it now boots from. It calls no hook.
+// switched it on, and returns what it now boots from. Like HostOff it calls no
+// hook, and means nothing while the power is being cut.
 func (b *BMC) HostRebooted() Boot {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.cuts > 0 || b.power == PoweringOff {
+		return Boot{}
+	}
 	b.settle(On)
 	return b.boot()
 }
@@ -167,5 +178,6 @@ func (b *BMC) switchOn() {
 
 func (b *BMC) switchOff() {
 	b.settle(Off)
-	b.hooks = append(b.hooks, b.host.PowerOff)
+	b.cuts++
+	b.hooks = append(b.hooks, b.host.PowerOff, func() { b.locked(func() { b.cuts-- }) })
 }
