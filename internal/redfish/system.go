@@ -1,0 +1,111 @@
+package redfish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/stmcginnis/gofish/common"
+)
+
+// defaultID is what a Machine's deviceID is when nobody chose one.
+const defaultID = "1"
+
+// System is a host as its BMC shows it. It keeps no state: every call reads what it needs.
+type System struct {
+	session *Session
+	link    string
+}
+
+type computerSystem struct {
+	ID                 string
+	Manufacturer       string
+	Model              string
+	SerialNumber       string
+	PowerState         PowerState
+	Boot               bootFields
+	EthernetInterfaces common.Link
+	VirtualMedia       common.Link
+	Settings           struct{ SettingsObject common.Link } `json:"@Redfish.Settings"`
+	Links              struct{ ManagedBy, Managers []common.Link }
+	Actions            struct {
+		Reset action `json:"#ComputerSystem.Reset"`
+	}
+}
+
+// canBeHost tells a host from a GPU baseboard or the like: it can be both reset and booted.
+func (c computerSystem) canBeHost() bool {
+	bootable := c.Boot.Target.present || len(c.Boot.Targets) > 0 || len(c.Boot.BootOrder) > 0 || c.Settings.SettingsObject != ""
+	return bootable && c.Actions.Reset.Target != ""
+}
+
+// System finds the system with an ID. A sole system is taken whatever the ID. With "", or with "1" where no possible
+// host has that ID, it takes the only system that can be the host.
+func (s *Session) System(ctx context.Context, id string) (*System, error) {
+	links, err := s.members(ctx, s.root.Systems)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(links) == 0:
+		return nil, fmt.Errorf("%w: it lists no system yet", ErrBusy)
+	case len(links) == 1:
+		return &System{s, links[0]}, nil
+	}
+	chosen := id != "" && id != defaultID
+	for _, link := range links {
+		if chosen && path.Base(link) == id {
+			return &System{s, link}, nil
+		}
+	}
+
+	var host *System
+	var all, hosts []string
+	for _, link := range links {
+		system := &System{s, link}
+		// A system that cannot be read now might be the host, so none is chosen without it.
+		c, err := system.read(ctx)
+		if absent(err) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if c.ID == id && (chosen || c.canBeHost()) {
+			return system, nil
+		}
+		all = append(all, c.ID)
+		if c.canBeHost() {
+			host, hosts = system, append(hosts, c.ID)
+		}
+	}
+	switch {
+	case chosen:
+		return nil, fmt.Errorf("the BMC has no system %q; set deviceID to one of: %s", clip(id), list(all))
+	case len(hosts) == 0:
+		return nil, fmt.Errorf("none of the BMC's systems can be both reset and booted; set deviceID to one of: %s", list(all))
+	case len(hosts) > 1:
+		return nil, errors.New("several of the BMC's systems could be the host; set deviceID to one of: " + list(hosts))
+	}
+	return host, nil
+}
+
+func (s *System) read(ctx context.Context) (computerSystem, error) {
+	var c computerSystem
+	err := s.session.get(ctx, s.link, &c)
+	c.ID = cmp.Or(c.ID, path.Base(s.link))
+	return c, err
+}
+
+// has reports whether the maker of the system or of its BMC is known for a quirk.
+func (s *System) has(c computerSystem, name quirkName) bool {
+	for _, maker := range quirks[name].makers {
+		if strings.HasPrefix(fold(c.Manufacturer), fold(maker)) || strings.HasPrefix(fold(s.session.root.Vendor), fold(maker)) {
+			return true
+		}
+	}
+	return false
+}
+
+func list(names []string) string { return cmp.Or(clip(strings.Join(names, ", ")), "none") }
