@@ -17,6 +17,10 @@ type Tree struct {
 	Packages []string
 	// ExtractOnly unpacks the packages and their dependencies without running any of their scripts.
 	ExtractOnly bool
+	// Architecture is this machine's if empty. Another one takes ExtractOnly.
+	Architecture string
+	// Firmware lets Packages name those of Debian's non-free-firmware.
+	Firmware bool
 	// Hooks are shell commands, run outside the finished tree with its path as $1.
 	Hooks []string
 }
@@ -35,6 +39,12 @@ func (t Tree) Dir(ctx context.Context) (string, error) {
 		}
 		// The licences ask that these travel with the programs.
 		args = append(args, "--dpkgopt=path-include=/usr/share/doc/*/copyright")
+	}
+	if t.Architecture != "" {
+		args = append(args, "--architectures="+t.Architecture, "--skip=check/qemu")
+	}
+	if t.Firmware {
+		args = append(args, "--components=main,non-free-firmware")
 	}
 	for _, hook := range t.Hooks {
 		args = append(args, "--customize-hook="+hook)
