@@ -31,6 +31,8 @@ var debian = parts.Tree{
 		"cloud-init", "cloud-guest-utils", "e2fsprogs", "fdisk", "openssh-server", "sudo", "apt",
 		"systemd-container", "curl", "ca-certificates", "openssl", "nftables", "iproute2", "procps",
 	},
+	// Unless it is told the root's type, the initramfs gets no fsck.
+	Hooks: []string{`echo FSTYPE=ext4 >"$1/etc/initramfs-tools/conf.d/fsck" && chroot "$1" update-initramfs -u`},
 }
 
 var (
@@ -55,6 +57,8 @@ func settings() parts.Files {
 		// An empty one is filled at the first boot. A missing one would make systemd ask questions on the console.
 		"etc/machine-id":  {Mode: 0o444},
 		"etc/resolv.conf": {Link: "../run/systemd/resolve/stub-resolv.conf"},
+		// sshd listens where its own config says, and nowhere else.
+		"etc/systemd/system-generators/systemd-ssh-generator": {Link: "/dev/null"},
 
 		"etc/systemd/system/multi-user.target.wants/systemd-networkd.service":                 {Link: "/usr/lib/systemd/system/systemd-networkd.service"},
 		"etc/systemd/system/network-online.target.wants/systemd-networkd-wait-online.service": {Link: "/usr/lib/systemd/system/systemd-networkd-wait-online.service"},

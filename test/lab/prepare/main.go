@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "dosfstools", "e2fsprogs", "fdisk", "mmdebstrap", "mtools", "util-linux"}
+	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "dosfstools", "e2fsprogs", "fdisk", "kmod", "mmdebstrap", "mtools", "util-linux"}
 	labPackages   = []string{
 		"curl", "dash", "gdisk", "git", "iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "openssl", "qemu-system-x86",
 		"redfishtool", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci",

@@ -71,21 +71,26 @@ type Host struct {
 	poweredOn time.Time
 }
 
-// NewHost boots a host, and waits until its systemd has started all units.
-func (c *Cluster) NewHost(ctx context.Context, o HostOptions) (*Host, error) {
+// newHost gives a host its number, address and folder.
+func (c *Cluster) newHost(o HostOptions) (*Host, error) {
 	number := int(c.hosts.Add(1))
 	o.Hostname = cmp.Or(o.Hostname, fmt.Sprint("host-", number))
 	dir, err := c.run.newDir("host")
+	return &Host{HostOptions: o, IP: fmt.Sprintf("10.77.%d.%d", 1+number/250, number%250), cluster: c, number: number, dir: dir}, err
+}
+
+// NewHost boots a host, and waits until its systemd has started all units.
+func (c *Cluster) NewHost(ctx context.Context, o HostOptions) (*Host, error) {
+	h, err := c.newHost(o)
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{HostOptions: o, IP: fmt.Sprintf("10.77.%d.%d", 1+number/250, number%250), cluster: c, number: number, dir: dir}
 	h.hardware = &container{Host: h}
 	if o.VM {
 		h.hardware = &vm{Host: h}
 	}
 	if err := h.install(ctx); err != nil {
-		return nil, errors.Join(err, removeTree(dir))
+		return nil, errors.Join(err, removeTree(h.dir))
 	}
 	if err := h.PowerCycle(); err != nil {
 		return nil, errors.Join(err, h.Close())

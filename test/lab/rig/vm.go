@@ -27,26 +27,36 @@ const (
 )
 
 func (v *vm) powerOn() (*Process, error) {
+	args, err := v.connect()
+	if err != nil {
+		return nil, err
+	}
+	return v.cluster.run.startIn(v.cluster.net, qemu, append(args,
+		"-serial", "stdio", "-device", v.card(),
+		"-kernel", filepath.Join(v.tree, "vmlinuz"), "-append", v.kernelArgs(), "-smbios", "type=1,serial="+v.Serial,
+		// The disk need not outlive this machine, only QEMU. The kernel has NVMe built in, so it needs no initramfs.
+		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file="+v.path("disk"), "-device", "nvme,drive=disk,serial=lab")...)
+}
+
+// connect makes the tap and starts the TPM. It returns the arguments that every virtual machine has.
+func (v *vm) connect() ([]string, error) {
 	if err := v.plugIn(&netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP}); err != nil {
 		return nil, err
 	}
 	args := []string{
 		"-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "2", "-m", "3072",
-		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-device", "virtio-rng-pci",
-		"-kernel", filepath.Join(v.tree, "vmlinuz"), "-append", v.kernelArgs(), "-smbios", "type=1,serial=" + v.Serial,
-		// The disk need not outlive this machine, only QEMU. The kernel has NVMe built in, so it needs no initramfs.
-		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + v.path("disk"), "-device", "nvme,drive=disk,serial=lab",
+		"-nodefaults", "-display", "none", "-no-reboot", "-device", "virtio-rng-pci",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + v.port(),
-		"-device", "virtio-net-pci,netdev=net,romfile=,mac=" + hardwareAddress(v.number).String(),
 	}
-	if !v.NoTPM {
-		control, err := v.startTPM()
-		if err != nil {
-			return nil, err
-		}
-		args = append(args, "-chardev", "socket,id=tpm,path="+control, "-tpmdev", "emulator,id=tpm,chardev=tpm", "-device", "tpm-crb,tpmdev=tpm")
+	if v.NoTPM {
+		return args, nil
 	}
-	return v.cluster.run.startIn(v.cluster.net, qemu, args...)
+	control, err := v.startTPM()
+	return append(args, "-chardev", "socket,id=tpm,path="+control, "-tpmdev", "emulator,id=tpm,chardev=tpm", "-device", "tpm-crb,tpmdev=tpm"), err
+}
+
+func (v *vm) card() string {
+	return "virtio-net-pci,netdev=net,romfile=,mac=" + hardwareAddress(v.number).String()
 }
 
 func (v *vm) kernelArgs() string {
