@@ -1,0 +1,87 @@
+package netboot
+
+import (
+	"maps"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const (
+	// keptFor is well over the time from a host's first request to the start of its kernel.
+	keptFor = time.Hour
+	// maxKept bounds each table. Only a client that knows a live Boot.ID or its host's MAC adds to one.
+	maxKept = 1 << 14
+)
+
+// memory is the little that the server knows beyond its Directory. Losing it costs a host one attempt at most.
+type memory struct {
+	mu       sync.Mutex
+	attempts recent[string, attempt]
+	// askers holds the Boot.ID that each address last named. Loaders also ask for names without one, and in proxy mode
+	// nothing else ties an address to a host.
+	askers recent[netip.Addr, string]
+}
+
+type attempt struct {
+	// offers counts those since the last fetch.
+	offers  int
+	readISO bool
+}
+
+func (m *memory) offered(id string) (offers int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.attempts.get(id)
+	a.offers++
+	m.attempts.put(id, a)
+	return a.offers
+}
+
+func (m *memory) asked(client netip.Addr, id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.attempts.get(id)
+	a.offers = 0
+	m.attempts.put(id, a)
+	m.askers.put(client, id)
+}
+
+func (m *memory) lastID(client netip.Addr) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.askers.get(client)
+}
+
+func (m *memory) firstReadOfISO(id string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	a := m.attempts.get(id)
+	m.attempts.put(id, attempt{readISO: true})
+	return !a.readISO
+}
+
+// recent is a map that forgets.
+type recent[K comparable, V any] map[K]dated[V]
+
+type dated[V any] struct {
+	value V
+	at    time.Time
+}
+
+func (r recent[K, V]) get(key K) (value V) {
+	if d := r[key]; time.Since(d.at) < keptFor {
+		return d.value
+	}
+	return value
+}
+
+func (r *recent[K, V]) put(key K, value V) {
+	if len(*r) >= maxKept {
+		maps.DeleteFunc(*r, func(_ K, d dated[V]) bool { return time.Since(d.at) >= keptFor })
+	}
+	if *r == nil || len(*r) >= maxKept {
+		*r = recent[K, V]{}
+	}
+	(*r)[key] = dated[V]{value, time.Now()}
+}

@@ -1,0 +1,67 @@
+package netboot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/pin/tftp/v3"
+)
+
+const (
+	tftpPort = 69
+	// minBlockSize fills the smallest packet that IPv4 must carry, and maxBlockSize is RFC 2348's limit.
+	minBlockSize, maxBlockSize = 544, 65464
+	maxTransfers               = 512
+	// A block is sent again each second. GRUB leaves one unanswered for as long as it checks a signature.
+	tftpTimeout, tftpRetries = time.Second, 20
+)
+
+// serveTFTP serves reads. The library answers from the address that was asked, and wraps the block number.
+func (s *Server) serveTFTP(ctx context.Context, socket *net.UDPConn) error {
+	server := tftp.NewServer(func(name string, to io.ReaderFrom) error { return s.sendTFTP(ctx, name, to) }, nil)
+	server.SetBlockSize(s.blockSize)
+	server.SetTimeout(tftpTimeout)
+	server.SetRetries(tftpRetries)
+	server.SetBackoff(func(int) time.Duration { return 0 })
+	context.AfterFunc(ctx, server.Shutdown)
+	return server.Serve(socket)
+}
+
+func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) error {
+	select {
+	case s.transfers <- struct{}{}:
+		defer func() { <-s.transfers }()
+	default:
+		s.log.Warn("refused a TFTP transfer, since too many are under way", "limit", maxTransfers)
+		return errors.New("too many transfers; try again")
+	}
+	client := to.(tftp.OutgoingTransfer).RemoteAddr()
+	d, err := s.open(ctx, address(client.IP), asked)
+	if err != nil {
+		return err
+	}
+	defer d.close()
+	sent, err := to.ReadFrom(io.NewSectionReader(d, 0, d.size))
+	var silence net.Error
+	switch {
+	case d.host.Boot == nil, errors.Is(err, errWithdrawn):
+	case err == nil:
+		s.log.Debug("sent a file by TFTP", "machine", d.host.Name, "file", d.name)
+		if d.name == loaders[d.host.Boot.Architecture].first {
+			s.hosts.Saw(d.host, LoaderSent, fmt.Sprintf("%s fetched the boot loader by TFTP", client.IP))
+		}
+	case errors.As(err, &silence):
+		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s stalled at byte %d of %d; check firewalls and NAT on the way, or lower the block size from %d", d.name, client.IP, sent, d.size, s.blockSize))
+	case strings.Contains(err.Error(), quirks.sizeProbe), d.name == configName:
+		// GRUB, too, opens its configuration only to see that it is there.
+	default:
+		cause := strings.ReplaceAll(strings.TrimRight(err.Error(), "\x00"), d.host.Boot.ID, "ID")
+		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s broke off: %.120q", d.name, client.IP, cause))
+	}
+	return nil // The library has told the client all there is to tell.
+}
