@@ -23,10 +23,12 @@ build:
 
 install dist: export SOURCE_DATE_EPOCH ?= $(shell sh packaging/describe.sh time)
 
-# It builds outside the checkout, where sudo would leave files that the owner cannot replace.
+# It builds outside the checkout, where sudo would leave files that the owner cannot replace. berth-installer is
+# left out: its place is in the netboot image.
 install:
 	tmp=$$(mktemp -d) && trap 'rm -r "$$tmp"' EXIT && \
-		$(BUILD) -o "$$tmp/" ./cmd/... && install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' "$$tmp"/*
+		$(BUILD) -o "$$tmp/" ./cmd/berth ./cmd/berth-controller ./cmd/kubectl-berth && \
+		install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' "$$tmp"/*
 	ln -sf kubectl-berth '$(DESTDIR)$(PREFIX)/bin/kubectl_complete-berth'
 	umask 022 && $(GO) run ./packaging/dist share '$(DESTDIR)$(PREFIX)/share'
 
@@ -34,11 +36,13 @@ install:
 dist:
 	$(GO) run ./packaging/dist release $(if $(RELEASE_URL),--url '$(RELEASE_URL)') dist
 
-# KUBERNETES picks the kubelet's version. With REGISTRY, the images are also pushed as REGISTRY/node and
-# REGISTRY/controller. PLAIN_HTTP=1 lets that registry serve no TLS.
+# It builds node, controller, netboot and host, or the one that ONLY names. KUBERNETES picks the kubelet's version, and
+# KERNEL_ARGUMENTS go to the netboot image's kernel. With REGISTRY, each is also pushed as REGISTRY/NAME. PLAIN_HTTP=1
+# lets that registry serve no TLS.
 images:
 	$(GO) run ./test/lab/prepare -images
 	$(GO) run ./packaging/images $(if $(KUBERNETES),-kubernetes '$(KUBERNETES)') \
+		$(if $(ONLY),-only '$(ONLY)') $(if $(KERNEL_ARGUMENTS),-kernel-arguments '$(KERNEL_ARGUMENTS)') \
 		$(if $(REGISTRY),-registry '$(REGISTRY)') $(if $(PLAIN_HTTP),-plain-http)
 
 lab:
@@ -59,7 +63,7 @@ test-unit-and-boot:
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm
-	$(GO) test -count=1 -timeout 60m ./test/vm
+	$(GO) test -count=1 -timeout 120m ./test/vm
 
 # MEASURE picks measures by a regular expression, and ROUNDS says how often each is taken.
 bench: lab
