@@ -47,6 +47,7 @@ func Index(ctx context.Context, cache client.FieldIndexer) error {
 			return Addresses(o.(*corev1.Node))
 		}),
 		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byOpenTarget, openTarget),
+		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byHost, hostTarget),
 		cache.IndexField(ctx, &v1alpha3.MachineConfigurationVersion{}, byConfiguration, configurationInName),
 	)
 }

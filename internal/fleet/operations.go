@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,10 +43,28 @@ func AllOpenOperations(ctx context.Context, cache client.Reader) ([]v1alpha3.Mac
 	return OpenOperations(ctx, cache, anyMachine)
 }
 
+// byHost indexes the out-of-band operations on one Machine, over or not, by that Machine's name.
+const byHost = "host"
+
+func hostTarget(o client.Object) []string {
+	if op := o.(*v1alpha3.MachineOperation); op.Spec.MachineRef != "" && operation.OutOfBand(op.Spec.OperationKind) {
+		return []string{op.Spec.MachineRef}
+	}
+	return nil
+}
+
+// OutOfBandOperations returns a Machine's out-of-band operations, without those that began before it was made. They
+// are the cache's own, and must not be changed.
+func OutOfBandOperations(ctx context.Context, cache client.Reader, m *v1alpha3.Machine) ([]v1alpha3.MachineOperation, error) {
+	var list v1alpha3.MachineOperationList
+	err := cache.List(ctx, &list, client.MatchingFields{byHost: m.Name}, client.UnsafeDisableDeepCopy)
+	return slices.DeleteFunc(list.Items, func(op v1alpha3.MachineOperation) bool { return op.Status.StartedAt.Before(&m.CreationTimestamp) }), err
+}
+
 // CheckOrder gives the reason why an operation can be carried out on no Machine at all.
 func CheckOrder(spec v1alpha3.MachineOperationSpec) (reason string, err error) {
 	if err := operation.CheckExecutor(spec.OperationKind); err != nil {
-		return "NoExecutor", err
+		return operation.ReasonNoExecutor, err
 	}
 	if _, err := operation.Parse(spec.OperationKind, spec.Parameters); err != nil {
 		return operation.ReasonInvalidParameters, err

@@ -78,14 +78,10 @@ func Disrupts(kind v1alpha3.OperationKind) bool {
 
 // CheckExecutor says why nothing can carry out a kind.
 func CheckExecutor(kind v1alpha3.OperationKind) error {
-	switch {
-	case InHost(kind):
+	if InHost(kind) || OutOfBand(kind) {
 		return nil
-	case OutOfBand(kind):
-		return fmt.Errorf("%s needs control of the host's power, and this version of Berth has no driver for a BMC or provider", kind)
-	default:
-		return fmt.Errorf("this version of Berth cannot carry out %s", kind)
 	}
+	return fmt.Errorf("this version of Berth cannot carry out %s", kind)
 }
 
 const defaultStartDeadline = time.Hour

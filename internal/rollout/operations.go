@@ -23,13 +23,13 @@ func Limit(maxUnavailable *intstr.IntOrString, machines int) int {
 	return max(n, 1)
 }
 
-// Unfinished reports whether an agent may yet be at work on an operation. A deleted one cannot be started, but may be
-// in a step that takes time to leave, and a repave that has switched runs to its end.
+// Unfinished reports whether an executor may yet be at work on an operation. A deleted one cannot be started, but may
+// be in a step that takes time to leave. A repave that has switched runs to its end, as does the cleaning up of a BMC.
 func Unfinished(op *v1alpha3.MachineOperation, now time.Time) bool {
 	if op.Status.IsTerminal() || op.DeletionTimestamp == nil {
 		return !op.Status.IsTerminal()
 	}
-	return started(op) && (switched(op) || now.Before(op.DeletionTimestamp.Add(windDown)))
+	return started(op) && (switched(op) || slices.Contains(op.Finalizers, v1alpha3.FinalizerBootMedia) || now.Before(op.DeletionTimestamp.Add(windDown)))
 }
 
 // Dormant reports whether an operation on a silent host merely awaits its return, which may take weeks.

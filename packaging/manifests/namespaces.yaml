@@ -12,3 +12,13 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: berth-machines
+---
+# It is there without --metal too, so that turning that off never takes the user's Secrets along.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-metal
+  {{- if .MetalSites}}
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+  {{- end}}

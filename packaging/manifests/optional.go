@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"text/template"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
 )
@@ -17,15 +20,23 @@ import (
 // to delete.
 const OptionalLabel = "berth.unbounded-cloud.io/optional"
 
-// Optional returns one of each object that only some settings bring. Only their kinds, names and order mean anything.
+// Optional returns one of each object that only some settings bring. Only their kinds, names and order mean anything,
+// and the one Deployment in the metal namespace stands for those of all sites.
 func Optional() ([]*unstructured.Unstructured, error) {
-	return optional(clusterconfig.Config{Controller: clusterconfig.Controller{
-		Image: "any", SSHInstaller: clusterconfig.SSHInstaller{Enabled: true, KeyNamespaces: []string{"any"}},
-	}})
+	objects, err := optional(clusterconfig.Config{
+		Controller: clusterconfig.Controller{Image: "any", SSHInstaller: clusterconfig.SSHInstaller{Enabled: true, KeyNamespaces: []string{"any"}}},
+		Metal:      clusterconfig.Metal{Enabled: true},
+	})
+	seen := sets.New[string]()
+	return slices.DeleteFunc(objects, func(o *unstructured.Unstructured) bool {
+		key := o.GetKind() + " " + o.GetName()
+		defer seen.Insert(key)
+		return seen.Has(key)
+	}), err
 }
 
 func optional(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
-	objects, err := render(c, "deployment.yaml", "ssh-installer.yaml")
+	objects, err := render(c, "deployment.yaml", "ssh-installer.yaml", "metal-policy.yaml", "metal-access.yaml", "metal-deployment.yaml")
 	if err != nil {
 		return nil, err
 	}
@@ -45,6 +56,10 @@ type values struct {
 	HostNetwork     bool
 	ExposedPort     uint16
 	ImagePullSecret string
+
+	Metal      clusterconfig.Metal
+	MetalRoles []types.NamespacedName
+	MetalSites []metalSite
 }
 
 var functions = template.FuncMap{
@@ -64,7 +79,9 @@ func render(c clusterconfig.Config, names ...string) (objects []*unstructured.Un
 	v := values{
 		Controller: c.Controller, HostNetwork: c.Controller.Expose == clusterconfig.HostNetwork,
 		ExposedPort: c.ExposedPort(), ImagePullSecret: cmp.Or(c.Controller.PullSecret, c.PullSecret),
+		Metal: c.Metal, MetalRoles: metalRoles(c.Metal),
 	}
+	v.MetalSites = metalSites(c, v)
 	for _, name := range names {
 		var text bytes.Buffer
 		if err := templates.ExecuteTemplate(&text, name, v); err != nil {

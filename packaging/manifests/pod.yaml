@@ -1,5 +1,5 @@
-{{- /* What the pods of the controller and of the SSH installer have in common. */ -}}
-{{- define "pod"}}
+{{- /* What Berth's pods have in common. */ -}}
+{{- define "placement"}}
       {{- with .ImagePullSecret}}
       imagePullSecrets: [{name: {{json .}} }]
       {{- end}}
@@ -23,6 +23,9 @@
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         - {key: node-role.kubernetes.io/master, operator: Exists}
         - {key: CriticalAddonsOnly, operator: Exists}
+{{- end}}
+{{- define "pod"}}
+      {{- template "placement" .}}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

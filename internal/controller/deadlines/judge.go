@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/rollout"
@@ -22,7 +23,7 @@ const (
 	reasonRunLimit        = rollout.ReasonRunLimit
 )
 
-// headStart is the agent's time to claim an operation before Pending is written, which would make its claim conflict.
+// headStart is the executor's time to claim an operation before Pending is written, which would make its claim conflict.
 const headStart = 2 * time.Second
 
 // lastWord is the time for an AgentReset's result to follow the word that the host is reset. An outage may have kept
@@ -41,7 +42,7 @@ func fail(reason, format string, args ...any) verdict {
 }
 
 // judge weighs an operation that is not over. m is nil if its Machine does not exist.
-func judge(op *v1alpha3.MachineOperation, m *v1alpha3.Machine, now time.Time) verdict {
+func judge(op *v1alpha3.MachineOperation, m *v1alpha3.Machine, settings clusterconfig.Config, now time.Time) verdict {
 	if op.Status.Phase == v1alpha3.OperationPhaseInProgress {
 		return judgeStarted(op, m, now)
 	}
@@ -56,6 +57,8 @@ func judge(op *v1alpha3.MachineOperation, m *v1alpha3.Machine, now time.Time) ve
 		return fail(reasonMachineNotFound, "Machine %s does not exist; see `kubectl get machines`", name)
 	case m.DeletionTimestamp != nil:
 		return fail(reasonMachineDeleted, "Machine %s is being deleted", name)
+	case operation.OutOfBand(op.Spec.OperationKind):
+		return judgeForMetal(op, m, settings, now)
 	case fleet.KeyHash(m) == "":
 		return fail(reasonNoHost, "no host has enrolled as Machine %s, so it has no agent to do this; run `berth join` on the host", name)
 	case m.WasReset():
@@ -84,6 +87,8 @@ func judgeStarted(op *v1alpha3.MachineOperation, m *v1alpha3.Machine, now time.T
 	parameters, _ := operation.Parse(op.Spec.OperationKind, op.Spec.Parameters) // Its executor has accepted them.
 	name, limit := op.Spec.MachineRef, operation.RunLimit(parameters)
 	switch {
+	case operation.OutOfBand(op.Spec.OperationKind):
+		return judgeAtMetal(op, started, limit, now)
 	case m == nil || m.DeletionTimestamp != nil || m.CreationTimestamp.After(started):
 		return fail(reasonMachineDeleted, "Machine %s was deleted while this ran, so its agent cannot report how it ended", name)
 	case m.WasReset() && !resetsItself(op):
@@ -107,8 +112,11 @@ func resetsItself(op *v1alpha3.MachineOperation) bool {
 		slices.Index(steps, operation.Step(op.Status.Targets[0].Stage)) > slices.Index(steps, operation.Drain)
 }
 
-// status keeps what the agent has told of its progress.
+// status keeps what the executor has told of its progress.
 func (v verdict) status(op *v1alpha3.MachineOperation, now time.Time) v1alpha3.MachineOperationStatus {
+	if operation.OutOfBand(op.Spec.OperationKind) && op.Status.Phase == v1alpha3.OperationPhaseInProgress {
+		return v.over(op, now)
+	}
 	p := operation.Progress{Phase: v.phase, Reason: v.reason, Message: v.message, Generation: op.Status.ObservedMachineGeneration}
 	if at := op.Status.StartedAt; at != nil {
 		p.Started = at.Time

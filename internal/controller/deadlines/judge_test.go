@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
 )
 
 func TestStartedOperationEnds(t *testing.T) {
@@ -32,7 +33,7 @@ func TestStartedOperationEnds(t *testing.T) {
 			again = at(tc.again).Time
 		}
 		m := &v1alpha3.Machine{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: at(tc.machineMade)}}
-		if got := judge(op, m, at(tc.now).Time); got.reason != tc.reason || !got.again.Equal(again) {
+		if got := judge(op, m, clusterconfig.Config{}, at(tc.now).Time); got.reason != tc.reason || !got.again.Equal(again) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -52,10 +53,10 @@ func TestResetOnTheHostEndsAnAgentResetThatIsNotPastItsDrain(t *testing.T) {
 				Phase: v1alpha3.OperationPhaseInProgress, Targets: []v1alpha3.MachineOperationTargetStatus{{Stage: stage}},
 			},
 		}
-		if got := judge(op, m, time.Now()); got.reason != "" {
+		if got := judge(op, m, clusterconfig.Config{}, time.Now()); got.reason != "" {
 			t.Errorf("at %q, the agent has no time for its result: %+v", stage, got)
 		}
-		if got := judge(op, m, time.Now().Add(lastWord)); got.reason != reason {
+		if got := judge(op, m, clusterconfig.Config{}, time.Now().Add(lastWord)); got.reason != reason {
 			t.Errorf("at %q: got %+v", stage, got)
 		}
 	}

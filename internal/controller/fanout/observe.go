@@ -91,7 +91,7 @@ func (r *reconciler) observe(ctx context.Context, parent *v1alpha3.MachineOperat
 			}
 		}
 		m.turn = advance(turns[i], m.child)
-		if m.host, err = hostOf(ctx, r.client, *m); err != nil {
+		if m.host, err = hostOf(ctx, r.client, *m, parent.Spec.OperationKind); err != nil {
 			return rollout{}, err
 		}
 	}
@@ -112,10 +112,16 @@ func (r *reconciler) busyMachines(ctx context.Context) (sets.Set[string], error)
 	return busy, err
 }
 
-func hostOf(ctx context.Context, r client.Reader, of member) (host, error) {
+func hostOf(ctx context.Context, r client.Reader, of member, kind v1alpha3.OperationKind) (host, error) {
 	m, err := fleet.MachineNamed(ctx, r, of.name, client.UnsafeDisableDeepCopy)
-	if m == nil || m.UID != of.uid || m.DeletionTimestamp != nil || fleet.KeyHash(m) == "" || m.WasReset() {
+	if m == nil || m.UID != of.uid || m.DeletionTimestamp != nil {
 		return absent, err
+	}
+	if fleet.KeyHash(m) == "" || m.WasReset() {
+		if operation.OutOfBand(kind) && operation.BareMetal(m) {
+			return blank, nil
+		}
+		return absent, nil
 	}
 	n, err := fleet.NodeOf(ctx, r, m)
 	if n == nil || fleet.Readiness(n).Status != corev1.ConditionTrue || meta.IsStatusConditionFalse(m.Status.Conditions, v1alpha3.MachineConditionNodeHealthy) {

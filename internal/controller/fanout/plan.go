@@ -24,6 +24,9 @@ const (
 	// absent is a Machine that is deleted, replaced, reset or never enrolled. It will not come back by itself, so it
 	// takes no turn and uses no budget.
 	absent
+	// blank is a bare-metal Machine that is reset or never enrolled, as an out-of-band operation sees it. It takes a
+	// turn, but has no node to lose.
+	blank
 )
 
 type member struct {
@@ -75,14 +78,14 @@ type budget struct {
 	transient bool
 	// stuck is the part of used that no running operation will free.
 	stuck sets.Set[string]
-	// countsDown is false for a kind that takes nothing down.
+	// countsDown is false for a kind that takes nothing down, and for one that is meant to leave all down.
 	countsDown bool
 }
 
 // budgetOf counts a parent's own Machines, and those that the parents beside it are working on.
 func budgetOf(r rollout, beside ...rollout) *budget {
 	b := &budget{parent: r.op.Name, limit: r.limit(), active: sets.New(r.at(running)...), stuck: sets.New[string]()}
-	b.countsDown = operation.Disrupts(r.op.Spec.OperationKind)
+	b.countsDown = operation.Disrupts(r.op.Spec.OperationKind) && r.op.Spec.OperationKind != v1alpha3.OperationHostPowerOff
 	for _, other := range beside {
 		b.active.Insert(other.at(running)...)
 	}
@@ -104,7 +107,7 @@ func budgetOf(r rollout, beside ...rollout) *budget {
 // admits lets a Machine that is down already go at no cost, since the operation may be its cure. But no more than the
 // limit go at once: Machines that only seem down, cut off from the cluster, would all reboot on their return.
 func (b *budget) admits(m member) bool {
-	return len(b.active) < b.limit && (len(b.used) < b.limit || m.host == down && b.countsDown)
+	return len(b.active) < b.limit && (len(b.used) < b.limit || m.host == blank || m.host == down && b.countsDown)
 }
 
 // heldUpBy reports whether a Machine is among those that fill the budget until they are cured.
@@ -139,9 +142,9 @@ func plan(r rollout, neighbours []rollout) (d decision) {
 	var full *budget
 	var busy []string
 	// Those that are down go last, since a host that is off fails, which may stop the rest. They go sooner only if
-	// nothing else can free the budget.
+	// nothing else can free the budget. Blank ones go first, since a wrong image costs nothing there.
 	upLeft := false
-	for _, state := range []host{up, down} {
+	for _, state := range []host{blank, up, down} {
 		for i, m := range r.members {
 			if m.turn != waiting || m.host != state || len(d.start) == batch {
 				continue

@@ -34,9 +34,10 @@ const (
 	reasonNodeNotReady  = "NodeNotReady"
 	reasonNodeDeleted   = "NodeDeleted"
 	reasonRebooting     = "Rebooting"
+	reasonReplacing     = "Replacing"
 )
 
-var onceReady = []string{reasonNodeReady, reasonHostUnhealthy, reasonHostSilent, reasonNodeNotReady, reasonNodeDeleted, reasonRebooting}
+var onceReady = []string{reasonNodeReady, reasonHostUnhealthy, reasonHostSilent, reasonNodeNotReady, reasonNodeDeleted, reasonRebooting, reasonReplacing}
 
 type verdict struct {
 	phase           v1alpha3.MachinePhase
@@ -54,6 +55,9 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 		}
 		if ssh := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionSSHReachable); ssh != nil && m.Spec.SSH != nil {
 			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; SSH: " + ssh.Message}
+		}
+		if operation.BareMetal(m) {
+			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; to erase its disk and install it, run `kubectl berth replace " + m.Name + "`"}
 		}
 		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
 	case m.WasReset():
@@ -122,8 +126,13 @@ func (v verdict) during(ops []v1alpha3.MachineOperation) verdict {
 		v.reason = reasonRebooting
 	}
 	v.phase = v1alpha3.MachinePhaseRebooting
-	v.message = fmt.Sprintf("%s is in progress; see `kubectl get machineoperation %s`", ops[i].Spec.OperationKind, ops[i].Name)
+	v.message = inProgress(&ops[i])
 	return v
+}
+
+// inProgress does not copy the operation's own message, which would have the Machine rewritten at each step.
+func inProgress(op *v1alpha3.MachineOperation) string {
+	return fmt.Sprintf("%s is in progress; see `kubectl get machineoperation %s`", op.Spec.OperationKind, op.Name)
 }
 
 func afterReset(m *v1alpha3.Machine, n *corev1.Node) string {
@@ -157,7 +166,7 @@ func notReady(n *corev1.Node) string {
 }
 
 func (v verdict) conditions(m *v1alpha3.Machine) []metav1.Condition {
-	done := v.phase != v1alpha3.MachinePhasePending &&
+	done := v.phase != v1alpha3.MachinePhasePending && v.phase != v1alpha3.MachinePhaseProvisioning &&
 		meta.IsStatusConditionTrue(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
 	reason, message := v.reason, v.message
 	if done {

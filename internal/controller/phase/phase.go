@@ -5,7 +5,6 @@ package phase
 import (
 	"context"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -43,7 +42,11 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	status, changed, err := summarise(m, n, ops...)
+	outOfBand, err := fleet.OutOfBandOperations(ctx, r.client, m)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	status, changed, err := summarise(m, judge(m, n).during(ops).underMetal(n, outOfBand))
 	if err != nil || !changed {
 		return ctrl.Result{}, err
 	}
@@ -58,12 +61,11 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 }
 
 // summarise returns the fields that this package owns, and whether the Machine has them otherwise.
-func summarise(m *v1alpha3.Machine, n *corev1.Node, ops ...v1alpha3.MachineOperation) (status v1alpha3.MachineStatus, changed bool, err error) {
+func summarise(m *v1alpha3.Machine, v verdict) (status v1alpha3.MachineStatus, changed bool, err error) {
 	support, err := unsupported(m)
 	if err != nil {
 		return status, false, err
 	}
-	v := judge(m, n).during(ops)
 	status = v1alpha3.MachineStatus{Phase: v.phase, Message: fleet.Clip(v.message, maxMessage)}
 	changed = status.Phase != m.Status.Phase || status.Message != m.Status.Message
 	for _, c := range append(v.conditions(m), support) {

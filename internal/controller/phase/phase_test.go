@@ -32,7 +32,7 @@ func TestFailureBeforeTheFirstReadyReturnsToJoining(t *testing.T) {
 			Type: v1alpha3.MachineConditionNodeHealthy, Status: step.healthy, Message: strings.Repeat("é", 32768),
 		})
 		n := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: step.ready}}}}
-		status, changed, err := summarise(m, n)
+		status, changed, err := summarise(m, judge(m, n))
 		if err != nil || !changed || status.Phase != step.want || len(status.Message) > 8192 {
 			t.Fatalf("step %d: got %s with %d bytes of message, changed %v, error %v", i, status.Phase, len(status.Message), changed, err)
 		}
@@ -40,7 +40,7 @@ func TestFailureBeforeTheFirstReadyReturnsToJoining(t *testing.T) {
 		for _, c := range status.Conditions {
 			meta.SetStatusCondition(&m.Status.Conditions, c)
 		}
-		if _, changed, _ := summarise(m, n); changed {
+		if _, changed, _ := summarise(m, judge(m, n)); changed {
 			t.Fatalf("step %d: the same facts cause another write", i)
 		}
 	}

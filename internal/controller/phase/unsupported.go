@@ -10,6 +10,8 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/metal/order"
+	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/rollout"
 )
 
@@ -32,7 +34,18 @@ func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
 	if _, err := rollout.ScheduleOf(v1alpha3.MachineConfigurationUpdateStrategy{}, m.Spec); err != nil {
 		problems = append(problems, err.Error())
 	}
-	if fields := ignored("spec", spec); len(fields) > 0 {
+	known := actedOn
+	if operation.BareMetal(m) {
+		field := "spec.pxe"
+		if m.Spec.Netboot() != m.Spec.PXE {
+			field = "spec.host.netboot"
+		}
+		known = append(slices.Clone(known), field, "spec.host.image")
+		if _, err := order.Links(m.Spec.Netboot().DHCPLeases); err != nil {
+			problems = append(problems, field+"."+err.Error())
+		}
+	}
+	if fields := ignored("spec", spec, known); len(fields) > 0 {
 		reason, problems = "UnsupportedFields", slices.Insert(problems, 0, "Berth does not act on "+strings.Join(fields, ", "))
 	}
 	if len(problems) == 0 {
@@ -41,15 +54,15 @@ func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
 	return condition(m, v1alpha3.MachineConditionUnsupported, true, reason, strings.Join(problems, "; ")), nil
 }
 
-func ignored(parent string, fields map[string]any) []string {
+func ignored(parent string, fields map[string]any, known []string) []string {
 	var paths []string
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		path := parent + "." + name
 		children, _ := fields[name].(map[string]any)
 		switch {
-		case slices.Contains(actedOn, path):
-		case slices.ContainsFunc(actedOn, func(p string) bool { return strings.HasPrefix(p, path+".") }):
-			paths = append(paths, ignored(path, children)...)
+		case slices.Contains(known, path):
+		case slices.ContainsFunc(known, func(p string) bool { return strings.HasPrefix(p, path+".") }):
+			paths = append(paths, ignored(path, children, known)...)
 		default:
 			paths = append(paths, path)
 		}

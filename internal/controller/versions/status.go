@@ -53,7 +53,7 @@ func (s *state) status() (status v1alpha3.MachineConfigurationStatus, changed bo
 	if draft := assign.Draft(s.config, s.history); draft != nil {
 		status.CurrentVersion = draft.Spec.Version
 	}
-	status.Conditions = []metav1.Condition{s.accepted(), s.unsupported()}
+	status.Conditions = []metav1.Condition{s.accepted(), allSupported()}
 	if v := s.latest(); v != nil {
 		status.Latest = &v1alpha3.VersionRecord{TemplateHash: assign.TemplateHash(v.Spec.Template), ImageDigest: v.Spec.ImageDigest, KubernetesVersion: v.Spec.KubernetesVersion}
 		status.Conditions = append(status.Conditions, s.imagePinned(v))
@@ -91,10 +91,6 @@ func (s *state) accepted() metav1.Condition {
 	return condition(kind, metav1.ConditionTrue, "Valid", "the template is version %d", s.config.Status.LatestVersion)
 }
 
-func (s *state) unsupported() metav1.Condition {
-	const kind = v1alpha3.ConfigurationConditionUnsupported
-	if host := s.config.Spec.Template.Host; host != nil && *host != (v1alpha3.MachineConfigurationHostSpec{}) {
-		return condition(kind, metav1.ConditionTrue, "UnsupportedFields", "Berth does not act on spec.template.host")
-	}
-	return condition(kind, metav1.ConditionFalse, "AllSupported", "Berth acts on every field that is set")
+func allSupported() metav1.Condition {
+	return condition(v1alpha3.ConfigurationConditionUnsupported, metav1.ConditionFalse, "AllSupported", "Berth acts on every field that is set")
 }

@@ -1,0 +1,66 @@
+package phase
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/fleet"
+)
+
+// noticeSilence is how long Kubernetes may take to notice that a kubelet has stopped.
+const noticeSilence = 5 * time.Minute
+
+// underMetal puts an out-of-band operation in the place of its symptoms: the one that runs, or else the last that ran.
+func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) verdict {
+	var last *v1alpha3.MachineOperation
+	for i := range ops {
+		switch op := &ops[i]; {
+		case op.Status.Phase == v1alpha3.OperationPhaseInProgress:
+			return v.duringMetal(op)
+		case op.Status.StartedAt == nil || op.Status.CompletedAt == nil:
+		case last == nil || last.Status.CompletedAt.Before(op.Status.CompletedAt):
+			last = op
+		}
+	}
+	if last == nil {
+		return v
+	}
+	// A host that fell silent much later has been up in between.
+	silenced := v.reason == reasonHostSilent && fleet.Readiness(n).LastTransitionTime.Time.Before(last.Status.CompletedAt.Add(noticeSilence))
+	switch kind, failed := last.Spec.OperationKind, last.Status.Phase == v1alpha3.OperationPhaseFailed; {
+	case kind == v1alpha3.OperationHostPowerOff && !failed && silenced:
+		v.message = fmt.Sprintf("the host was powered off by operation %s; start it with `kubectl berth power-on %s`", last.Name, last.Spec.MachineRef)
+	case kind == v1alpha3.OperationHostReplace && failed && (silenced || v.reason == reasonNoHost):
+		v.message = fmt.Sprintf("HostReplace %s failed: %s", last.Name, last.Status.Message)
+	}
+	return v
+}
+
+func (v verdict) duringMetal(op *v1alpha3.MachineOperation) verdict {
+	kind, stage := op.Spec.OperationKind, v1alpha3.OperationStage("")
+	if len(op.Status.Targets) > 0 {
+		stage = op.Status.Targets[0].Stage
+	}
+	// Neither of these touches a host that runs.
+	if v.phase == v1alpha3.MachinePhaseReady && (kind == v1alpha3.OperationHostPowerOn || stage == v1alpha3.OperationStageRepaveRequested) {
+		return v
+	}
+	// Once the new OS is up, its agent knows best why it cannot go on.
+	if v.reason == reasonBootstrapFailed && stage == v1alpha3.OperationStageWaitingNode {
+		return v
+	}
+	switch wasReady := slices.Contains(onceReady, v.reason); {
+	case kind == v1alpha3.OperationHostReplace && wasReady:
+		v.phase, v.reason = v1alpha3.MachinePhaseProvisioning, reasonReplacing
+	case kind == v1alpha3.OperationHostReplace:
+		v.phase, v.reason = v1alpha3.MachinePhaseProvisioning, reasonProvisioning
+	case wasReady:
+		v.phase, v.reason = v1alpha3.MachinePhaseRebooting, reasonRebooting
+	}
+	v.message = inProgress(op)
+	return v
+}
