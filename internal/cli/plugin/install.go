@@ -3,8 +3,10 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -27,9 +29,9 @@ const (
 )
 
 type installer struct {
-	kube       *genericclioptions.ConfigFlags
-	kubeconfig string
-	timeout    time.Duration
+	kube                        *genericclioptions.ConfigFlags
+	kubeconfig, metalKubeconfig string
+	timeout                     time.Duration
 
 	noWait, allowDowngrade, skipSigningCheck bool
 }
@@ -40,6 +42,7 @@ type installReport struct {
 	// Deleted lists the objects that only earlier settings needed.
 	Deleted              []string `json:"deleted,omitempty"`
 	ControllerKubeconfig string   `json:"controllerKubeconfig,omitempty"`
+	MetalKubeconfig      string   `json:"metalKubeconfig,omitempty"`
 }
 
 func installCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
@@ -65,6 +68,10 @@ empty value clears it.`,
   kubectl berth install --endpoint https://berth.example.com:8443 --api-server https://k8s.example.com:6443 \
     --node-image registry.example.com/berth/node:v1.34.3 --controller-kubeconfig controller.kubeconfig
 
+  # Add bare metal, with a metal controller on a node of each of two sites
+  kubectl berth install --metal --netboot-image registry.example.com/berth/netboot:v1 \
+    --metal-site berlin,oslo --metal-arg oslo:--dhcp=proxy
+
   # Change one setting and clear another
   kubectl berth install --node-image registry.example.com/berth/node:v1.34.4 --pull-secret=""`,
 		Args: cobra.NoArgs,
@@ -73,6 +80,7 @@ empty value clears it.`,
 	addSettings(flags)
 	flags.StringVar(&in.kubeconfig, "controller-kubeconfig", "",
 		"write a kubeconfig for the controller's own ServiceAccount to `FILE`; its token does not expire")
+	flags.StringVar(&in.metalKubeconfig, metalKubeconfigFlag, "", "the same for a metal controller of any site, to `FILE`")
 	flags.BoolVar(&in.allowDowngrade, "allow-downgrade", false, "install although the cluster has a newer version of Berth")
 	flags.BoolVar(&in.skipSigningCheck, "skip-signing-check", false, "do not try out whether the cluster signs kubelets' certificates")
 	flags.BoolVar(&in.noWait, "no-wait", false, "do not wait until the pods are ready")
@@ -91,7 +99,11 @@ empty value clears it.`,
 func (in installer) run(cmd *cobra.Command) (report installReport, err error) {
 	var ms mistakes
 	given := readSettings(cmd.Flags(), &ms)
-	ms.check("controller-kubeconfig", checkKubeconfigPath(in.kubeconfig))
+	ms.check("controller-kubeconfig", controllerAccount.checkKubeconfigPath(in.kubeconfig))
+	ms.check(metalKubeconfigFlag, metalAccount.checkKubeconfigPath(in.metalKubeconfig))
+	if in.kubeconfig != "" && filepath.Clean(in.kubeconfig) == filepath.Clean(in.metalKubeconfig) {
+		ms.check(metalKubeconfigFlag, errors.New("must be another file than --controller-kubeconfig"))
+	}
 	ms.check("timeout", checkPositive(in.timeout))
 	if len(ms) > 0 {
 		// The cluster has not been asked what it stores, but this could spare another round.
@@ -110,7 +122,7 @@ func (in installer) run(cmd *cobra.Command) (report installReport, err error) {
 	if err != nil {
 		return report, err
 	}
-	report.ControllerKubeconfig = in.kubeconfig
+	report.ControllerKubeconfig, report.MetalKubeconfig = in.kubeconfig, in.metalKubeconfig
 	if report.Settings, err = in.settle(cmd, c, given, before); err != nil {
 		return report, err
 	}
@@ -153,6 +165,9 @@ func (in installer) settle(cmd *cobra.Command, c *cluster, given givenSettings, 
 	if given[imageFlag] == nil {
 		config.Controller.Image = before.upgradedImage()
 	}
+	if in.metalKubeconfig != "" && !config.Metal.Enabled {
+		ms.check(metalKubeconfigFlag, errors.New("applies only with --"+metalFlag))
+	}
 	if len(ms) == 0 {
 		c.checkReferences(cmd, given, config, &ms)
 	}
@@ -194,15 +209,19 @@ func (in installer) apply(cmd *cobra.Command, c *cluster, report *installReport)
 		return err
 	}
 	c.warnOfMissingPullSecrets(cmd, report.Settings)
-	if in.kubeconfig != "" {
-		if err := c.writeControllerKubeconfig(ctx, in.kubeconfig, in.timeout); err != nil {
-			return err
-		}
+	if err := errors.Join(
+		c.writeKubeconfig(ctx, controllerAccount, in.kubeconfig, in.timeout), c.writeKubeconfig(ctx, metalAccount, in.metalKubeconfig, in.timeout),
+	); err != nil {
+		return err
 	}
 	for _, o := range objects {
-		if o.GetKind() == kindCRD {
+		switch {
+		case o.GetKind() == kindCRD:
 			err = await(ctx, in.timeout, func() error { return c.established(ctx, o) })
-		} else if o.GetKind() == "Deployment" && !in.noWait {
+		case in.noWait:
+		case isMetalDeployment(o):
+			err = c.awaitMetal(cmd, o, report.Settings.Controller, in.timeout)
+		case o.GetKind() == "Deployment":
 			err = c.awaitRollout(cmd, o, report.Settings.Controller, in.timeout)
 		}
 		if err != nil {
@@ -214,14 +233,22 @@ func (in installer) apply(cmd *cobra.Command, c *cluster, report *installReport)
 
 // warnOfMissingPullSecrets does not fail, since the Secrets' namespace exists only after the first install.
 func (c *cluster) warnOfMissingPullSecrets(cmd *cobra.Command, config clusterconfig.Config) {
-	for _, name := range []string{config.PullSecret, config.Controller.PullSecret} {
+	check := func(namespace, name string) {
 		if name == "" {
-			continue
+			return
 		}
-		if _, err := c.core.Secrets(clusterconfig.Namespace).Get(cmd.Context(), name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		if _, err := c.core.Secrets(namespace).Get(cmd.Context(), name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			say(cmd, "The pull Secret does not exist yet. Before an image can be pulled, run:\n"+
-				"  kubectl -n %s create secret docker-registry %s --from-file=%s=FILE", clusterconfig.Namespace, name, corev1.DockerConfigJsonKey)
+				"  kubectl -n %s create secret docker-registry %s --from-file=%s=FILE", namespace, name, corev1.DockerConfigJsonKey)
 		}
+	}
+	check(clusterconfig.Namespace, config.PullSecret)
+	check(clusterconfig.Namespace, config.Controller.PullSecret)
+	if config.Metal.Enabled {
+		check(clusterconfig.MetalNamespace, config.Metal.NetbootPullSecret)
+	}
+	if len(config.MetalSites()) > 0 {
+		check(clusterconfig.MetalNamespace, cmp.Or(config.Controller.PullSecret, config.PullSecret))
 	}
 }
 
@@ -230,6 +257,7 @@ func printInstalled(w io.Writer, r installReport) {
 		fmt.Fprintf(w, "Deleted %s, which these settings do not need.\n", name)
 	}
 	fmt.Fprintf(w, "Berth is installed (%d objects).\n\n", len(r.Applied))
+	printMetal(w, r)
 	port := strconv.Itoa(int(r.Settings.ExposedPort()))
 	if controller := r.Settings.Controller; controller.Image != "" {
 		fmt.Fprintf(w, "Hosts reach the controller as %s, which must lead to port %s of %s.\n", r.Settings.Endpoint, port, map[clusterconfig.Exposure]string{

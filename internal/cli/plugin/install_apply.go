@@ -74,8 +74,12 @@ func (c *cluster) optionalObjects(ctx context.Context) (found []*unstructured.Un
 		return nil, err
 	}
 	for _, o := range possible {
+		which := "metadata.name=" + o.GetName()
+		if isMetalDeployment(o) {
+			which = "metadata.namespace=" + o.GetNamespace()
+		}
 		o.SetNamespace(metav1.NamespaceAll)
-		list, err := c.resource(o).List(ctx, metav1.ListOptions{LabelSelector: manifests.OptionalLabel, FieldSelector: "metadata.name=" + o.GetName()})
+		list, err := c.resource(o).List(ctx, metav1.ListOptions{LabelSelector: manifests.OptionalLabel, FieldSelector: which})
 		if err != nil {
 			return nil, fmt.Errorf("look for %s: %w", describe(o), err)
 		}

@@ -14,11 +14,19 @@ import (
 
 // checkReferences looks at the user's objects that the settings name.
 func (c *cluster) checkReferences(cmd *cobra.Command, given givenSettings, config clusterconfig.Config, ms *mistakes) {
-	if installer := config.Controller.SSHInstaller; installer.Enabled {
-		for _, name := range installer.KeyNamespaces {
-			_, err := c.core.Namespaces().Get(cmd.Context(), name, metav1.GetOptions{})
-			ms.check(keyNamespaceFlag, err)
+	exist := func(flag string, namespaces []string) {
+		for _, name := range namespaces {
+			if name != clusterconfig.MetalNamespace {
+				_, err := c.core.Namespaces().Get(cmd.Context(), name, metav1.GetOptions{})
+				ms.check(flag, err)
+			}
 		}
+	}
+	if installer := config.Controller.SSHInstaller; installer.Enabled {
+		exist(keyNamespaceFlag, installer.KeyNamespaces)
+	}
+	if config.Metal.Enabled {
+		exist(metalNamespaceFlag, config.Metal.SecretNamespaces)
 	}
 	name := config.Controller.TLSSecret
 	if name == "" {

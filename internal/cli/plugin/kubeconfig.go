@@ -20,11 +20,21 @@ import (
 	"github.com/berth-project/berth/internal/textfile"
 )
 
-// controllerTokenSecret holds a token that lasts until the Secret is deleted: outside a pod, nothing would renew one.
-const controllerTokenSecret = clusterconfig.ControllerAccount + "-token"
+// account is the ServiceAccount of a program that may run beside the cluster.
+type account struct {
+	namespace, name, program string
+	// tokenSecret holds a token that lasts until the Secret is deleted: outside a pod, nothing would renew one.
+	tokenSecret string
+}
+
+var (
+	controllerAccount = account{clusterconfig.Namespace, clusterconfig.ControllerAccount, "the controller", "berth-controller-token"}
+	// No site's Secret can have this one's name.
+	metalAccount = account{clusterconfig.MetalNamespace, clusterconfig.MetalAccount, "the metal controller", "kubeconfig-token"}
+)
 
 // checkKubeconfigPath makes sure that the file can be written, and that a slip such as ~/.kube/config loses nothing.
-func checkKubeconfigPath(path string) error {
+func (a account) checkKubeconfigPath(path string) error {
 	if path == "" {
 		return nil
 	}
@@ -34,8 +44,8 @@ func checkKubeconfigPath(path string) error {
 		return err
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
-	case info.Size() > 0 && !isControllerKubeconfig(path):
-		return fmt.Errorf("%s exists and is not the controller's kubeconfig; choose another file", path)
+	case info.Size() > 0 && !a.ownsKubeconfig(path):
+		return fmt.Errorf("%s exists and is not %s's kubeconfig; choose another file", path, a.program)
 	}
 	probe, err := createBeside(path)
 	if err != nil {
@@ -44,17 +54,20 @@ func checkKubeconfigPath(path string) error {
 	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
-func isControllerKubeconfig(path string) bool {
+func (a account) ownsKubeconfig(path string) bool {
 	text, err := textfile.Read(path)
 	if err != nil {
 		return false
 	}
 	config, err := clientcmd.Load(text)
-	return err == nil && len(config.AuthInfos) == 1 && config.AuthInfos[clusterconfig.ControllerAccount] != nil
+	return err == nil && len(config.AuthInfos) == 1 && config.AuthInfos[a.name] != nil
 }
 
-func (c *cluster) writeControllerKubeconfig(ctx context.Context, path string, timeout time.Duration) error {
-	token, err := c.controllerToken(ctx, timeout)
+func (c *cluster) writeKubeconfig(ctx context.Context, a account, path string, timeout time.Duration) error {
+	if path == "" {
+		return nil
+	}
+	token, err := c.tokenOf(ctx, a, timeout)
 	if err != nil {
 		return err
 	}
@@ -63,14 +76,14 @@ func (c *cluster) writeControllerKubeconfig(ctx context.Context, path string, ti
 	if err := rest.LoadTLSFiles(server); err != nil {
 		return err
 	}
-	const name = clusterconfig.ControllerAccount
+	name := a.name
 	text, err := clientcmd.Write(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{name: {
 			Server: server.Host, TLSServerName: server.ServerName,
 			CertificateAuthorityData: server.CAData, InsecureSkipTLSVerify: server.Insecure,
 		}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: clusterconfig.Namespace}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: a.namespace}},
 		CurrentContext: name,
 	})
 	if err != nil {
@@ -79,16 +92,16 @@ func (c *cluster) writeControllerKubeconfig(ctx context.Context, path string, ti
 	return writePrivate(path, text)
 }
 
-func (c *cluster) controllerToken(ctx context.Context, timeout time.Duration) (token string, err error) {
-	secrets := c.core.Secrets(clusterconfig.Namespace)
-	want := corev1apply.Secret(controllerTokenSecret, clusterconfig.Namespace).
+func (c *cluster) tokenOf(ctx context.Context, a account, timeout time.Duration) (token string, err error) {
+	secrets := c.core.Secrets(a.namespace)
+	want := corev1apply.Secret(a.tokenSecret, a.namespace).
 		WithType(corev1.SecretTypeServiceAccountToken).
-		WithAnnotations(map[string]string{corev1.ServiceAccountNameKey: clusterconfig.ControllerAccount})
+		WithAnnotations(map[string]string{corev1.ServiceAccountNameKey: a.name})
 	if _, err := secrets.Apply(ctx, want, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {
-		return "", fmt.Errorf("apply Secret %s/%s: %w", clusterconfig.Namespace, controllerTokenSecret, err)
+		return "", fmt.Errorf("apply Secret %s/%s: %w", a.namespace, a.tokenSecret, err)
 	}
 	err = await(ctx, timeout, func() error {
-		secret, err := secrets.Get(ctx, controllerTokenSecret, metav1.GetOptions{})
+		secret, err := secrets.Get(ctx, a.tokenSecret, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}

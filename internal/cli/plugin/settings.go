@@ -17,7 +17,7 @@ const (
 	maxEarlierHosts = 8
 )
 
-var settings = slices.Concat(hostSettings, controllerSettings, installerSettings)
+var settings = slices.Concat(hostSettings, controllerSettings, installerSettings, metalSettings)
 
 var hostSettings = []setting{
 	oneValue(endpointFlag, "`URL` at which hosts reach the controller",
@@ -76,6 +76,7 @@ func (g givenSettings) over(stored clusterconfig.Config, ms *mistakes, required 
 	c := g.merge(stored, ms, required)
 	g.checkController(&c, ms)
 	g.checkInstaller(c, ms)
+	g.checkMetal(c, ms)
 	return c
 }
 

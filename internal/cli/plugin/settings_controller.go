@@ -133,14 +133,21 @@ func cleanPort(text string) (uint16, error) {
 
 func checkAnnotation(key, _ string) error { return node.CheckLabel(strings.ToLower(key), "") }
 
-func cleanKeyNamespace(text string) (string, error) {
+func cleanSecretNamespace(text string) (string, error) {
 	if len(validation.IsDNS1123Label(text)) > 0 {
 		return "", fmt.Errorf("%q is not the name of a namespace", text)
 	}
 	if slices.Contains([]string{clusterconfig.Namespace, clusterconfig.MachineNamespace, metav1.NamespaceSystem}, text) {
-		return "", fmt.Errorf("%s holds credentials that the SSH installer must not read; keep the keys in a namespace of their own", text)
+		return "", fmt.Errorf("%s holds credentials that this part of Berth must not read; keep your Secrets in a namespace of their own", text)
 	}
 	return text, nil
+}
+
+func cleanKeyNamespace(text string) (string, error) {
+	if text == clusterconfig.MetalNamespace {
+		return "", fmt.Errorf("%s holds BMC passwords, which the SSH installer must not read; keep the keys in a namespace of their own", text)
+	}
+	return cleanSecretNamespace(text)
 }
 
 func cleanFlag(text string) (string, error) {

@@ -25,6 +25,8 @@ import (
 // namesShown keeps a refusal short in a cluster of thousands.
 const namesShown = 5
 
+var ownNamespaces = []string{clusterconfig.Namespace, clusterconfig.MachineNamespace, clusterconfig.MetalNamespace}
+
 // deletion is the report of a command that deletes.
 type deletion struct {
 	Deleted []string `json:"deleted"`
@@ -37,12 +39,12 @@ func uninstallCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Long: `Remove all that install applied, and with it the controller's pods, its CA and the join tokens. Nodes are left alone.
 
 It refuses while any Machine exists. It also refuses, unless forced, if objects of Berth's other kinds would be
-lost, or Secrets, ConfigMaps, pods or volume claims of your own in Berth's two namespaces. It is safe to repeat.`,
+lost, or Secrets, ConfigMaps, pods or volume claims of your own in Berth's namespaces. It is safe to repeat.`,
 		Example: "  kubectl berth uninstall",
 		Args:    cobra.NoArgs,
 	}
 	force := cmd.Flags().Bool("force", false, "also delete objects of Berth's kinds other than Machine, and all that you keep in "+
-		clusterconfig.Namespace+" and "+clusterconfig.MachineNamespace)
+		strings.Join(ownNamespaces, ", "))
 	timeout := cmd.Flags().Duration("timeout", defaultTimeout, "limit on the wait until everything is gone")
 	format := output.Flag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -109,7 +111,7 @@ func (c *cluster) checkNothingIsLost(ctx context.Context, objects []*unstructure
 			lost += fmt.Sprintf("\n  %s: %s", plural, names)
 		}
 	}
-	for _, namespace := range []string{clusterconfig.Namespace, clusterconfig.MachineNamespace} {
+	for _, namespace := range ownNamespaces {
 		lines, err := c.lodgers(ctx, namespace)
 		if err != nil {
 			return err
@@ -125,15 +127,20 @@ func (c *cluster) checkNothingIsLost(ctx context.Context, objects []*unstructure
 // lodgers names, one a line, the first few objects of each kind that others keep in one of Berth's namespaces.
 func (c *cluster) lodgers(ctx context.Context, namespace string) (lines string, err error) {
 	secrets, configMaps := "", "metadata.name!=kube-root-ca.crt"
-	if namespace == clusterconfig.Namespace {
-		secrets = fmt.Sprintf("type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerTokenSecret)
+	labels := "!" + manifests.OptionalLabel
+	switch namespace {
+	case clusterconfig.MetalNamespace:
+		secrets = "metadata.name!=" + metalAccount.tokenSecret
+		labels += ",app.kubernetes.io/managed-by!=" + clusterconfig.MetalAccount
+	case clusterconfig.Namespace:
+		secrets = fmt.Sprintf("type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerAccount.tokenSecret)
 		configMaps += fmt.Sprintf(",metadata.name!=%s,metadata.name!=%s", clusterconfig.CAName, clusterconfig.ConfigMap)
 	}
 	for _, kind := range []struct{ plural, notBerths string }{
 		{"secrets", secrets}, {"configmaps", configMaps}, {"pods", ""}, {"persistentvolumeclaims", ""},
 	} {
 		list, err := c.dynamic.Resource(corev1.SchemeGroupVersion.WithResource(kind.plural)).Namespace(namespace).
-			List(ctx, metav1.ListOptions{FieldSelector: kind.notBerths, LabelSelector: "!" + manifests.OptionalLabel, Limit: namesShown + 1})
+			List(ctx, metav1.ListOptions{FieldSelector: kind.notBerths, LabelSelector: labels, Limit: namesShown + 1})
 		if err != nil {
 			return "", fmt.Errorf("list the %s in %s: %w", kind.plural, namespace, err)
 		}
@@ -189,7 +196,7 @@ func (c *cluster) remove(cmd *cobra.Command, objects []*unstructured.Unstructure
 		for ; len(going) > 0; going = going[1:] {
 			_, err := c.resource(going[0]).Get(ctx, going[0].GetName(), metav1.GetOptions{})
 			if err == nil && going[0].GetName() == v1alpha3.Resource(operationsPlural).String() {
-				if err := c.releaseOperations(ctx); err != nil {
+				if err := c.releaseOperations(cmd); err != nil {
 					return err
 				}
 			}
@@ -206,8 +213,9 @@ func (c *cluster) remove(cmd *cobra.Command, objects []*unstructured.Unstructure
 
 const operationsPlural = "machineoperations"
 
-// releaseOperations lifts the controller's finalizers, since the controller has gone first.
-func (c *cluster) releaseOperations(ctx context.Context) error {
+// releaseOperations lifts the finalizers of Berth's controllers, since those have gone first.
+func (c *cluster) releaseOperations(cmd *cobra.Command) error {
+	ctx := cmd.Context()
 	operations := c.dynamic.Resource(v1alpha3.GroupVersion.WithResource(operationsPlural))
 	list, err := operations.List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -217,6 +225,10 @@ func (c *cluster) releaseOperations(ctx context.Context) error {
 		others := slices.DeleteFunc(op.GetFinalizers(), func(name string) bool { return strings.HasPrefix(name, "berth."+v1alpha3.GroupVersion.Group+"/") })
 		if len(others) == len(op.GetFinalizers()) {
 			continue
+		}
+		if slices.Contains(op.GetFinalizers(), v1alpha3.FinalizerBootMedia) {
+			machine, _, _ := unstructured.NestedString(op.Object, "spec", "machineRef")
+			say(cmd, "Operation %s has not cleaned up. Check the power, boot override and media on the BMC of %s.", op.GetName(), machine)
 		}
 		op.SetFinalizers(others)
 		if _, err := operations.Update(ctx, &op, metav1.UpdateOptions{}); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
