@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-project/berth/internal/image/oci"
 	"github.com/berth-project/berth/internal/imaging"
+	"github.com/berth-project/berth/internal/netboot"
 	"github.com/berth-project/berth/internal/version"
 )
 
@@ -142,11 +143,11 @@ func (c *Cache) get(ctx context.Context, k kind, client oci.Client, text, archit
 }
 
 func buildISO(_ context.Context, w *work) error {
-	// While it is built, the ISO is there twice.
+	// While it is built, the ISO may be there twice.
 	if err := w.cache.reserve(w.entry, 2*(total(w.taken)+isoOverhead)); err != nil {
 		return err
 	}
-	err := errors.New("this build cannot make an ISO")
+	err := netboot.BuildISO(w.files, w.architecture, filepath.Join(w.dir, isoFile))
 	if _, local := errors.AsType[*os.PathError](err); err != nil && !local {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
