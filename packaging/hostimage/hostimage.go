@@ -4,6 +4,7 @@ package hostimage
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -30,7 +31,10 @@ var debian = parts.Tree{
 		"systemd", "systemd-sysv", "systemd-resolved", "systemd-timesyncd", "udev", "kmod", "dbus", "libpam-systemd",
 		"cloud-init", "cloud-guest-utils", "e2fsprogs", "fdisk", "openssh-server", "sudo", "apt",
 		"systemd-container", "curl", "ca-certificates", "openssl", "nftables", "iproute2", "procps",
+		// A network card that works in the installer must work afterwards too.
+		"firmware-bnx2", "firmware-bnx2x", "firmware-qlogic", "firmware-misc-nonfree", "firmware-intel-misc", "firmware-realtek",
 	},
+	Firmware: true,
 	// Unless it is told the root's type, the initramfs gets no fsck.
 	Hooks: []string{`echo FSTYPE=ext4 >"$1/etc/initramfs-tools/conf.d/fsck" && chroot "$1" update-initramfs -u`},
 }
@@ -69,6 +73,8 @@ func settings() parts.Files {
 type Variant struct {
 	Files           parts.Files
 	KernelArguments []string
+	// RootLabel replaces "root" as the label of the root file system.
+	RootLabel string
 }
 
 // Build returns the example for this machine's architecture. The first call for a variant takes root.
@@ -85,8 +91,9 @@ func Build(ctx context.Context, variant Variant) (v1.Image, error) {
 	}
 	arguments := append([]string{"console=tty0", "console=" + platform.serial}, variant.KernelArguments...)
 	grub := strings.Replace(grubConfig, "@ARGUMENTS@", strings.Join(arguments, " "), 1)
+	label := cmp.Or(variant.RootLabel, "root")
 
-	dir, err := parts.Cached("hostdisk", fmt.Sprint(tree, mkdisk, grub, archive.String()), func(dir string) (err error) {
+	dir, err := parts.Cached("hostdisk", fmt.Sprint(tree, mkdisk, grub, label, archive.String()), func(dir string) (err error) {
 		work := filepath.Join(dir, "work")
 		defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
 		err = errors.Join(os.Mkdir(work, 0o755),
@@ -95,7 +102,7 @@ func Build(ctx context.Context, variant Variant) (v1.Image, error) {
 		if err != nil {
 			return err
 		}
-		if err := parts.Run(ctx, "unshare", "--mount", "sh", "-c", mkdisk, "mkdisk", work, tree, platform.efi); err != nil {
+		if err := parts.Run(ctx, "unshare", "--mount", "sh", "-c", mkdisk, "mkdisk", work, tree, platform.efi, label); err != nil {
 			return err
 		}
 		return pack(filepath.Join(work, "disk.img"), dir)

@@ -2,7 +2,7 @@
 # It runs in a new mount namespace.
 set -eu
 umask 022
-dir=$1 tree=$2 efi=$3
+dir=$1 tree=$2 efi=$3 label=$4
 cd "$dir"
 mkdir upper work root
 mount -t overlay overlay -o "volatile,lowerdir=$tree,upperdir=upper,workdir=work" root
@@ -27,4 +27,4 @@ mcopy -i $fat root/usr/lib/grub/*-efi-signed/"grub$efi.efi.signed" "::EFI/BOOT/g
 mcopy -i $fat grub.cfg ::EFI/debian/grub.cfg
 
 # The journal cannot grow with the file system, so it is made for a large one.
-mke2fs -q -t ext4 -T default -L root -J size=64 -E offset=$(((1 + esp) << 20)) -d root disk.img ${size}M
+mke2fs -q -t ext4 -T default -L "$label" -J size=64 -E offset=$(((1 + esp) << 20)) -d root disk.img ${size}M
