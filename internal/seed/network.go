@@ -3,6 +3,7 @@ package seed
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"github.com/berth-project/berth/internal/imaging"
 )
@@ -11,18 +12,20 @@ import (
 type card struct {
 	imaging.Link
 	Name string
-	// Metric rises from card to card, so that the first gateway is used and the others stand by.
+	// Metric rises from card to card, so that a router that DHCP names takes its place in the leases' order.
 	Metric int
 	// Spare cards do not hold up the boot, since their cable may be missing.
 	Spare bool
 }
 
-// Remote reports whether the gateway lies outside the card's own network.
-func (c card) Remote() bool { return !c.Address.Contains(c.Gateway) }
-
+// cards keeps only the first gateway. With most renderers cloud-init 22 drops a route's metric, and two would fight.
 func cards(links []imaging.Link) []card {
-	all := make([]card, len(links))
+	all, routed := make([]card, len(links)), false
 	for i, l := range links {
+		if routed {
+			l.Gateway = netip.Addr{}
+		}
+		routed = routed || l.Gateway.IsValid()
 		all[i] = card{Link: l, Name: fmt.Sprintf("berth%d", i), Metric: 100 * (i + 1), Spare: i > 0}
 	}
 	return all

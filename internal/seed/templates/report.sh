@@ -6,16 +6,16 @@ standing() {
 	# This is what "cloud-init status" reads, which would take a second of Python each time.
 	result=/run/cloud-init/result.json
 	if [ ! -s $result ]; then
-		echo {{.Running}}
+		echo "{{.Running}}"
 	elif grep -q '"errors": \[\]' $result; then
-		echo {{.Done}}
+		echo "{{.Done}}"
 	else
-		echo {{.Error}}
+		echo "{{.Error}}"
 		sed -n '/"errors": \[/,/^ *\]/s/^ *"\(.*\)",\{0,1\}$/cloud-init: \1/p' $result | head -n 5
 	fi
 {{- else}}
 	# A host does not come this far if Ignition fails.
-	echo {{.Done}}
+	echo "{{.Done}}"
 {{- end}}
 }
 
