@@ -27,17 +27,19 @@ const (
 	maxBootImage = 0xffff * 512
 	// tail is for drives that read ahead, and fail if that takes them past the end.
 	tail = 150 * sector
+	// marker opens the placeholder. Cached ISOs outlive a release, so it never changes.
+	marker = "# Each boot's configuration is laid over this file.\n"
 )
 
 // placeholder is the grub.cfg of the base ISO, which by itself installs nothing.
-var placeholder = padded(append([]byte("# Each boot's configuration is laid over this file.\n"), leaveConfig...))
+var placeholder = padded(append([]byte(marker), leaveConfig...))
 
 func padded(config []byte) []byte {
 	return append(config, bytes.Repeat([]byte{'\n'}, configSize-len(config))...)
 }
 
 // BuildISO makes the base ISO of the netboot image in dir. It boots under UEFI, as a CD or by HTTP. The file appears
-// whole or not at all; while it is built, its folder needs room for it twice.
+// whole or not at all. It takes about 10 MiB more than the kernel and the initrd, and 10 MiB beside it meanwhile.
 func BuildISO(dir, architecture, path string) error {
 	if _, known := loaders[architecture]; !known {
 		return fmt.Errorf("there is no boot loader for the architecture %q; use amd64 or arm64", architecture)
@@ -72,6 +74,9 @@ func fillTree(tree, dir, architecture string) error {
 		}
 	}
 	for _, name := range []string{kernelFile, initrdFile} {
+		if info, err := os.Lstat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() && os.Link(filepath.Join(dir, name), filepath.Join(tree, name)) == nil {
+			continue
+		}
 		if err := copyFile(dir, name, func() (io.WriteCloser, error) { return os.Create(filepath.Join(tree, name)) }); err != nil {
 			return err
 		}
@@ -157,18 +162,19 @@ func writeISO(path, tree string) error {
 	if err := f.Truncate(end + tail); err != nil {
 		return err
 	}
-	if volume, err = iso9660.Read(file.New(f, true), 0, 0, sector); err != nil {
-		return err
+	for at := int64(0); at < end; at += sector {
+		if holdsPlaceholder(f, at) {
+			_, err := f.WriteAt(binary.BigEndian.AppendUint64(nil, uint64(at)), pointerAt)
+			return errors.Join(err, f.Sync())
+		}
 	}
-	config, err := volume.OpenFile("boot/grub/"+configName, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	at := uint64(config.(*iso9660.File).Location()) * sector
-	if _, err := f.WriteAt(binary.BigEndian.AppendUint64(nil, at), pointerAt); err != nil {
-		return err
-	}
-	return f.Sync()
+	return fmt.Errorf("%s is not in it", configName)
+}
+
+func holdsPlaceholder(iso io.ReaderAt, at int64) bool {
+	found := make([]byte, len(marker))
+	_, err := iso.ReadAt(found, at)
+	return err == nil && string(found) == marker
 }
 
 // openISO gives the base ISO with the boot's grub.cfg in it.
@@ -182,11 +188,7 @@ func openISO(b Boot) (content, error) {
 		return c, err
 	}
 	var at int64
-	found := make([]byte, configSize)
-	if err = binary.Read(io.NewSectionReader(c, pointerAt, 8), binary.BigEndian, &at); err == nil {
-		_, err = c.ReadAt(found, at)
-	}
-	if err != nil || !bytes.HasPrefix(found, placeholder[:bytes.IndexByte(placeholder, '\n')]) {
+	if binary.Read(io.NewSectionReader(c, pointerAt, 8), binary.BigEndian, &at) != nil || !holdsPlaceholder(c, at) {
 		c.close()
 		return content{}, fmt.Errorf("%s is damaged: it has no place for %s", b.ISO, configName)
 	}
