@@ -51,11 +51,11 @@ var sharedAPI = sync.OnceValues(func() (*ControlPlane, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wrap(c), installAndStart(c)
+	return wrap(c), installAndStart(c, "--metal")
 })
 
-func installAndStart(c *rig.ControlPlane) error {
-	if err := c.Install(); err != nil {
+func installAndStart(c *rig.ControlPlane, installFlags ...string) error {
+	if err := c.Install(installFlags...); err != nil {
 		return err
 	}
 	_, err := c.StartController()
@@ -117,6 +117,18 @@ func (c *ControlPlane) Plugin(t testing.TB, args ...string) Result {
 	cmd, err := c.plane.Plugin(args...)
 	must(t, err)
 	return run.Do(cmd)
+}
+
+// StartPlugin starts the built kubectl-berth in the background, and logs what it prints.
+func (c *ControlPlane) StartPlugin(t testing.TB, args ...string) *Process {
+	t.Helper()
+	cmd, err := c.plane.Plugin(args...)
+	must(t, err)
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	p, err := run.Start(cmd)
+	must(t, err)
+	t.Cleanup(p.Kill)
+	return p
 }
 
 // Install runs `kubectl berth install`. The extra flags come last, so they override the lab's.

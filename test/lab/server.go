@@ -22,9 +22,18 @@ type Server struct {
 	BMC *bmcsim.BMC
 
 	server *rig.Server
-	// picked is whether someone will pick PXE at the next reboot.
-	picked atomic.Bool
+	// picked is what someone will pick from the firmware's menu at the next boot.
+	picked atomic.Pointer[rig.BootDevice]
 }
+
+// BootDevice is an entry of a server's boot menu. If it fails, the server boots from its system disk.
+type BootDevice = rig.BootDevice
+
+// The ways to boot from the network.
+const (
+	BootPXE  = rig.BootPXE
+	BootHTTP = rig.BootHTTP
+)
 
 // Firmware is a setting of a server's UEFI.
 type Firmware bool
@@ -71,8 +80,8 @@ func (c *Cluster) NewServer(t testing.TB, name string, firmware Firmware) *Serve
 
 func (s *Server) nextBoot() rig.Boot {
 	boot := bootOf(s.BMC.HostRebooted())
-	if s.picked.Swap(false) {
-		boot.Device = rig.BootPXE
+	if picked := s.picked.Swap(nil); picked != nil {
+		boot.Device = *picked
 	}
 	return boot
 }
@@ -100,10 +109,10 @@ func (s *Server) SwitchOn() {
 	must(s.t, s.server.SwitchOn(s.nextBoot()))
 }
 
-// RebootFromNetwork types `systemctl reboot`, picks PXE from the firmware's menu, and waits for the OS to come back.
-func (s *Server) RebootFromNetwork() {
+// RebootFrom types `systemctl reboot`, picks a device from the firmware's menu, and waits for the OS to come back.
+func (s *Server) RebootFrom(device BootDevice) {
 	s.t.Helper()
-	s.picked.Store(true)
+	s.picked.Store(&device)
 	s.Reboot()
 }
 
@@ -131,4 +140,28 @@ func (s *Server) StartSiteDHCP() {
 		atEnd(s.t, stop)
 	}
 	must(s.t, err)
+}
+
+// PushNetbootImage pushes the netboot image, made of the built berth-installer.
+func (c *Cluster) PushNetbootImage(t testing.TB) Image {
+	t.Helper()
+	image, err := run.NetbootImage(t.Context())
+	must(t, err)
+	return c.PushImage(t, "netboot:lab", image)
+}
+
+// PushHostImage pushes the example host image, with the program through which a Server takes commands.
+func (c *Cluster) PushHostImage(t testing.TB) Image {
+	t.Helper()
+	image, err := rig.HostImage(t.Context())
+	must(t, err)
+	return c.PushImage(t, "host:cloud-init", image)
+}
+
+// PushIgnitionHostImage is PushHostImage with Ignition in place of cloud-init, and a read-only /usr.
+func (c *Cluster) PushIgnitionHostImage(t testing.TB) Image {
+	t.Helper()
+	image, err := rig.IgnitionHostImage(t.Context())
+	must(t, err)
+	return c.PushImage(t, "host:ignition", image)
 }

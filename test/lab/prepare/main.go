@@ -15,10 +15,13 @@ import (
 )
 
 var (
-	imagePackages = []string{"ca-certificates", "debian-archive-keyring", "dosfstools", "e2fsprogs", "fdisk", "kmod", "mmdebstrap", "mtools", "util-linux"}
-	labPackages   = []string{
-		"curl", "dash", "gdisk", "git", "iproute2", "iptables", "lintian", "make", "nftables", "openssh-client", "openssl", "qemu-system-x86",
-		"redfishtool", "rpm", "shellcheck", "swtpm", "swtpm-tools", "systemd-container", "tinyproxy-bin", "umoci",
+	imagePackages = []string{
+		"ca-certificates", "debian-archive-keyring", "dosfstools", "e2fsprogs", "fdisk", "kmod", "mmdebstrap", "mtools", "util-linux",
+	}
+	labPackages = []string{
+		"busybox-static", "curl", "dash", "dnsmasq-base", "gdisk", "git", "iproute2", "iptables", "lintian", "make", "nftables",
+		"openssh-client", "openssl", "qemu-system-x86", "redfishtool", "rpm", "shellcheck", "swtpm", "swtpm-tools",
+		"systemd-container", "tinyproxy-bin", "umoci", "xorriso",
 	}
 	vmPackages = []string{"ovmf"}
 

@@ -2,28 +2,78 @@ package rig
 
 import (
 	"context"
+	"maps"
+	"path/filepath"
+	"runtime"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/berth-project/berth/internal/parts"
 	"github.com/berth-project/berth/packaging/hostimage"
+	"github.com/berth-project/berth/packaging/netbootimage"
 )
 
 // emulationArgs turn off what is slow under emulation, and the checks that misjudge an emulator that is starved of CPU.
 const emulationArgs = "loglevel=4 mitigations=off no_timer_check nowatchdog cryptomgr.notests"
 
-// hostImage is the example host image, with the guest program.
-func hostImage(ctx context.Context) (v1.Image, error) {
-	guest, err := labProgram(ctx, "guest")
+// NetbootImage is the netboot image with the built installer.
+func (r *Run) NetbootImage(ctx context.Context) (v1.Image, error) {
+	installer, err := r.Program("berth-installer")
 	if err != nil {
 		return nil, err
 	}
-	var unit strings.Builder
-	if err := templates.ExecuteTemplate(&unit, "guest.service", struct{ Address string }{":" + guestPort}); err != nil {
+	return netbootimage.Build(ctx, netbootimage.Options{
+		Architecture: runtime.GOARCH, Installer: installer, Version: "lab", Arguments: strings.Fields(emulationArgs),
+	})
+}
+
+// HostImage is the example host image, with the guest program.
+func HostImage(ctx context.Context) (v1.Image, error) {
+	variant, err := withGuest(ctx)
+	if err != nil {
 		return nil, err
 	}
-	return hostimage.Build(ctx, hostimage.Variant{
+	return hostimage.Build(ctx, variant)
+}
+
+// IgnitionHostImage is HostImage with Ignition in place of cloud-init. It takes its config where Fedora CoreOS does.
+func IgnitionHostImage(ctx context.Context) (v1.Image, error) {
+	variant, err := withGuest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tree, err := vmTree.Dir(ctx)
+	if err != nil {
+		return nil, err
+	}
+	script, err := files.ReadFile("files/ignite.sh")
+	if err != nil {
+		return nil, err
+	}
+	const ignition = "usr/lib/dracut/modules.d/30ignition/ignition"
+	variant.RootLabel = "boot"
+	variant.KernelArguments = append(variant.KernelArguments, "init="+ignitePath, "cloud-init=disabled", "systemd.firstboot=off")
+	maps.Copy(variant.Files, parts.Files{
+		ignition:                  {From: filepath.Join(tree, ignition)},
+		ignitePath[1:]:            {Mode: 0o755, Content: string(script)},
+		"boot/config.ign":         {Link: "../ignition/config.ign"},
+		"usr/local/sbin/setfiles": {Link: "/bin/true"},
+	})
+	for path, content := range ignitionNeeds {
+		variant.Files[path] = parts.Entry{Mode: 0o644, Content: string(content)}
+	}
+	return hostimage.Build(ctx, variant)
+}
+
+func withGuest(ctx context.Context) (hostimage.Variant, error) {
+	guest, err := labProgram(ctx, "guest")
+	if err != nil {
+		return hostimage.Variant{}, err
+	}
+	var unit strings.Builder
+	err = templates.ExecuteTemplate(&unit, "guest.service", struct{ Address string }{":" + guestPort})
+	return hostimage.Variant{
 		KernelArguments: strings.Fields(emulationArgs),
 		Files: parts.Files{
 			"usr/local/sbin/lab-guest":                                 {From: guest},
@@ -32,5 +82,5 @@ func hostImage(ctx context.Context) (v1.Image, error) {
 			// The lab has no time server.
 			"etc/systemd/system/systemd-timesyncd.service": {Link: "/dev/null"},
 		},
-	})
+	}, err
 }

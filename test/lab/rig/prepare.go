@@ -82,6 +82,9 @@ func PrepareVM(ctx context.Context) error {
 	if _, err := with(vmTree, selinuxPackages).Dir(ctx); err != nil {
 		return err
 	}
-	_, err := hostImage(ctx)
+	if _, err := HostImage(ctx); err != nil {
+		return err
+	}
+	_, err := IgnitionHostImage(ctx)
 	return err
 }

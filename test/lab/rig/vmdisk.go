@@ -79,10 +79,12 @@ func (v *vm) addIgnition() error {
 		os.Chmod(script, 0o755),
 		// Debian builds Ignition to label what it writes, even where there is no SELinux.
 		os.Symlink("/bin/true", v.path("upper/usr/local/sbin/setfiles")),
-		writeFiles(v.path("upper"), map[string][]byte{
-			"etc/selinux/config": []byte("SELINUX=disabled\nSELINUXTYPE=none\n"),
-			"boot/config.ign":    []byte(v.Ignition),
-			// Ignition enables units by a preset, which systemd applies only at what it takes for a first boot.
-			"etc/machine-id": []byte("uninitialized\n"),
-		}))
+		writeFiles(v.path("upper"), ignitionNeeds),
+		writeFiles(v.path("upper"), map[string][]byte{"boot/config.ign": []byte(v.Ignition)}))
+}
+
+var ignitionNeeds = map[string][]byte{
+	"etc/selinux/config": []byte("SELINUX=disabled\nSELINUXTYPE=none\n"),
+	// Ignition enables units by a preset, which systemd applies only at what it takes for a first boot.
+	"etc/machine-id": []byte("uninitialized\n"),
 }
