@@ -13,6 +13,9 @@ import (
 // serveDHCP answers on port 67 or 4011 until the socket is closed.
 func (s *Server) serveDHCP(socket *net.UDPConn) error {
 	conn, port := ipv4.NewPacketConn(socket), socket.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	if err := conn.SetControlMessage(ipv4.FlagDst|ipv4.FlagInterface, true); err != nil && !errors.Is(err, net.ErrClosed) {
+		return fmt.Errorf("preparing UDP port %d: %w", port, err)
+	}
 	packet := make([]byte, 4096)
 	for {
 		n, via, from, err := conn.ReadFrom(packet)

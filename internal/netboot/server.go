@@ -77,6 +77,7 @@ func listenUDP(device string, port int) (*net.UDPConn, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
 		var err error
 		return cmp.Or(raw.Control(func(fd uintptr) {
+			// From the first packet on, each must say at which address and interface it arrived.
 			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 			if err == nil && device != "" {
 				err = unix.BindToDevice(int(fd), device)
