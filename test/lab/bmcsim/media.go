@@ -78,7 +78,7 @@ func (s *slot) show(resource Object, f Faults) {
 		resource["ConnectedVia"] = "NotConnected"
 		return
 	}
-	if resource.text("ConnectedVia") == "NotConnected" {
+	if s.disc != nil || resource.text("ConnectedVia") == "NotConnected" {
 		resource["ConnectedVia"] = "URI"
 	}
 	// Supermicro lists the eject only while there is something to eject.
