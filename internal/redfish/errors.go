@@ -24,7 +24,7 @@ var (
 	// ErrNoAnswer means that the request may have been carried out. Read the state before repeating it.
 	ErrNoAnswer = errors.New("the BMC gave no clear answer")
 	// ErrLogin means that the account was refused. Trying again soon may lock it.
-	ErrLogin = errors.New("the BMC refused the login; check the user name and password")
+	ErrLogin = errors.New("the BMC refused the login")
 	// ErrUnsupported means that the BMC lacks the feature, or the licence for it.
 	ErrUnsupported = errors.New("the BMC does not offer this")
 )
@@ -157,8 +157,8 @@ func kindOf(answer *answerError) error {
 	return nil
 }
 
-// secretURL matches what could be an image's URL or file name, which admit their holder to an installation.
-var secretURL = regexp.MustCompile(`(?i)\bhttps?://\S+|\S+\.iso\b`)
+// secretURL matches what could be an image's URL, file name or folder, which admit their holder to an installation.
+var secretURL = regexp.MustCompile(`(?i)\bhttps?://\S+|\S+\.iso\b|\S*/[\w-]{32,}\S*`)
 
 // quote makes text from the BMC fit for an error. BMCs repeat what they were sent.
 func (c *client) quote(text string) string {

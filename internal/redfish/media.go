@@ -70,7 +70,8 @@ func (s *System) fill(ctx context.Context, d slot, image *url.URL) error {
 	}
 	mounted := func() (bool, error) {
 		now, err := s.readSlot(ctx, d.link)
-		return now.occupied() && (now.Image == "" || path.Base(now.Image) == path.Base(image.Path)), err
+		// A BMC may show the URL in its own spelling, only its end, or nothing of it.
+		return now.occupied() && (strings.HasSuffix(now.Image, image.Path) || strings.HasSuffix(image.Path, now.Image)), err
 	}
 	answer, err := s.mount(ctx, d, image)
 	if errors.Is(err, ErrNoAnswer) {
@@ -146,8 +147,8 @@ func (s *System) mount(ctx context.Context, d slot, image *url.URL) (*response, 
 	}
 }
 
-// Eject empties every CD or DVD drive whose image is ours or has no name, and waits until the drive shows it. ours
-// gets the image's URL, or only its file name if the BMC tells no more.
+// Eject empties every CD or DVD drive whose image is ours, and waits until the drive shows it. An image whose URL the
+// BMC does not tell counts as ours, unless it came through the BMC's console.
 func (s *System) Eject(ctx context.Context, ours func(image string) bool) error {
 	c, err := s.read(ctx)
 	if err != nil {
@@ -159,8 +160,8 @@ func (s *System) Eject(ctx context.Context, ours func(image string) bool) error 
 	}
 	var failure error
 	for _, d := range slots {
-		name := cmp.Or(d.Image, d.ImageName)
-		if name == "" && d.ConnectedVia == schema.AppletConnectedVia || name != "" && !ours(name) {
+		named := strings.Contains(d.Image, "/")
+		if named && !ours(d.Image) || !named && d.ConnectedVia == schema.AppletConnectedVia {
 			continue
 		}
 		if _, err := s.empty(ctx, d); err != nil && failure == nil {

@@ -163,15 +163,20 @@ func (s *System) setOverride(ctx context.Context, state bootState, want override
 // writeOverride tries the forms of a request that BMCs are known to need, until the override reads back right.
 func (s *System) writeOverride(ctx context.Context, state bootState, want override, toSettings bool) error {
 	usual := want
-	if state.shown(toSettings).Mode == want.Mode && !s.has(state.system, wholeOverride) {
+	if state.shown(toSettings).Mode == want.Mode && !s.has(state.system, wholeOverride) && !s.session.flipsMode.Load() {
 		usual.Mode = ""
 	}
 	readBack := func() (bool, error) {
 		var err error
-		state, err = s.bootState(ctx)
+		if state, err = s.bootState(ctx); err != nil {
+			return false, err
+		}
+		if mode := state.shown(toSettings).Mode; usual.Mode == "" && mode != want.Mode {
+			s.session.flipsMode.Store(true)
+		}
 		// Some BMCs move an override from the settings object to the system at once.
 		moved := want.active() && !state.settings.values().active() && state.shown(false).fulfils(want)
-		return state.shown(toSettings).fulfils(want) || moved, err
+		return state.shown(toSettings).fulfils(want) || moved, nil
 	}
 
 	var tried []override
@@ -191,7 +196,7 @@ func (s *System) writeOverride(ctx context.Context, state bootState, want overri
 			return err
 		}
 		complaint, accepted = cmp.Or(complaint, err), accepted || err == nil
-		// A settings object that takes nothing says nothing about the system.
+		// A system may refuse an override because it has it already. A settings object that refuses proves nothing.
 		if ok, readErr := readBack(); readErr != nil || ok && (err == nil || !toSettings) {
 			return readErr
 		}

@@ -33,6 +33,10 @@ type Session struct {
 	// changing is held while current is replaced.
 	changing chan struct{}
 	current  atomic.Pointer[login]
+
+	// flipsMode is set once the BMC has changed the boot mode unasked. It is then always told the mode, because a
+	// correction might not get through.
+	flipsMode atomic.Bool
 }
 
 type root struct {
@@ -177,6 +181,10 @@ func (s *Session) replace(ctx context.Context, stale *login, giveUp error) (*log
 	}
 	next := &login{credential: stale.credential, path: stale.path, ended: giveUp}
 	if giveUp == nil {
+		if stale.path != "" {
+			// The 401 may have had another cause. A token that is really dead deletes nothing.
+			_, _ = s.send(ctx, request{method: http.MethodDelete, link: stale.path}, stale.credential)
+		}
 		fresh, err := s.logIn(ctx)
 		switch {
 		case errors.Is(err, ErrLogin):

@@ -14,7 +14,6 @@ type slot struct {
 	link         string
 	MediaTypes   []schema.VirtualMediaType
 	Image        string
-	ImageName    string
 	Inserted     *bool
 	ConnectedVia schema.ConnectedVia
 	Actions      struct {

@@ -63,9 +63,10 @@ func (s *Session) finish(ctx context.Context, answer *response) error {
 		if absent(err) {
 			return time.Now().After(missingUntil), nil
 		}
-		// A task monitor ends by giving the answer that the request would have had, which may be a 500.
-		if failed, ok := errors.AsType[*answerError](err); ok && failed.status == http.StatusInternalServerError {
-			failed.kind = kindOf(failed)
+		// A task monitor ends by giving the answer that the request would have had. Asking again changes nothing.
+		if failed, ok := errors.AsType[*answerError](err); ok && hasStatus(err, http.StatusBadRequest, http.StatusConflict, http.StatusInternalServerError) {
+			failed.kind, outcome = kindOf(failed), failed
+			return true, nil
 		}
 		if err != nil {
 			return false, err
