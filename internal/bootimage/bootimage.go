@@ -71,8 +71,8 @@ type kind struct {
 const (
 	diskFile = "disk.img.gz"
 	isoFile  = "base.iso"
-	// isoOverhead is more than the file systems of an ISO add to its files.
-	isoOverhead = 12 << 20
+	// isoOverhead is more than an ISO adds to its files, also while it is built.
+	isoOverhead = 24 << 20
 )
 
 var (
@@ -143,8 +143,7 @@ func (c *Cache) get(ctx context.Context, k kind, client oci.Client, text, archit
 }
 
 func buildISO(_ context.Context, w *work) error {
-	// While it is built, the ISO may be there twice.
-	if err := w.cache.reserve(w.entry, 2*(total(w.taken)+isoOverhead)); err != nil {
+	if err := w.cache.reserve(w.entry, total(w.taken)+isoOverhead); err != nil {
 		return err
 	}
 	err := netboot.BuildISO(w.files, w.architecture, filepath.Join(w.dir, isoFile))
