@@ -1,10 +1,13 @@
 package api_test
 
 import (
+	"fmt"
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -13,10 +16,10 @@ import (
 	"github.com/berth-project/berth/test/lab"
 )
 
-func wantOperations(t *testing.T, w worker, want int) {
+func wantOperations(t *testing.T, c *lab.ControlPlane, machine string, want int) {
 	t.Helper()
-	if got := strings.Fields(w.c.Kubectl(t, "get", "mop", "-o", "name", "--field-selector=spec.machineRef="+w.name)); len(got) != want {
-		t.Errorf("want %d operations for %s, got %v", want, w.name, got)
+	if got := strings.Fields(c.Kubectl(t, "get", "mop", "-o", "name", "--field-selector=spec.machineRef="+machine)); len(got) != want {
+		t.Errorf("want %d operations for %s, got %v", want, machine, got)
 	}
 }
 
@@ -36,6 +39,11 @@ func TestPluginOrdersAreCheckedOffline(t *testing.T) {
 		"reset a --start-deadline=0":                   "--start-deadline:",
 		"node-reboot a --force":                        "without --drain",
 		"host-reboot a --hard --drain":                 "does not go with --hard",
+		"host-reboot a --bmc-timeout=1m":               "without --hard",
+		"host-reboot a --hard --bmc-timeout=0":         "--bmc-timeout must be",
+		"power-off a --drain":                          "unknown flag",
+		"power-on a --shutdown-timeout=1m":             "unknown flag",
+		"replace a --boot-timeout=25h":                 "--boot-timeout must be",
 		"agent-upgrade a --download-url=http://a.test": "--sha256 is required",
 		"agent-upgrade a --sha256=":                    "--sha256 must be",
 		"remove a --no-wait":                           "has to wait",
@@ -44,7 +52,12 @@ func TestPluginOrdersAreCheckedOffline(t *testing.T) {
 		pluginSays(t, c, append(strings.Fields(line), old.kubeconfigFlag), 1, says)
 	}
 	for line, spec := range map[string]string{
-		"host-reboot a --hard --ttl=never":           `{operationKind: HostHardReboot, machineRef: a}`,
+		"host-reboot a --hard --ttl=never":                                `{operationKind: HostHardReboot, machineRef: a}`,
+		"host-reboot a --hard --drain=false --bmc-timeout=9s --ttl=never": `{operationKind: HostHardReboot, machineRef: a, parameters: {bmcTimeout: 9s}}`,
+		"power-on a --ttl=never":                                          `{operationKind: HostPowerOn, machineRef: a}`,
+		"power-off a --shutdown-timeout=0 --ttl=never":                    `{operationKind: HostPowerOff, machineRef: a, parameters: {shutdownTimeout: 0s}}`,
+		"replace a --boot-timeout=1s --stall-timeout=2s --join-timeout=3s --ttl=never": `{operationKind: HostReplace, machineRef: a,
+			parameters: {bootTimeout: 1s, stallTimeout: 2s, joinTimeout: 3s}}`,
 		"agent-upgrade a --start-deadline=5m -ojson": `{operationKind: AgentUpgrade, machineRef: a, startDeadlineSeconds: 300, ttlSecondsAfterFinished: 604800}`,
 		"remove -l a=1,b!=2 --purge --drain=false --ttl=0 --max-unavailable=10% --continue-on-failure -oyaml": `{operationKind: AgentReset,
 			machineSelector: {matchLabels: {a: "1"}, matchExpressions: [{key: b, operator: NotIn, values: ["2"]}]},
@@ -116,7 +129,7 @@ func TestPluginAsksBeforeDestructiveWork(t *testing.T) {
 	newWorker(t, c, "latecomer", jointoken.Spec{Labels: group.label})
 	p.types("y\n")
 	p.ends(1, "the Machines changed")
-	wantOperations(t, w, 0)
+	wantOperations(t, c, w.name, 0)
 
 	p = asked("reset", w.name)
 	p.types("Yes\n")
@@ -124,7 +137,93 @@ func TestPluginAsksBeforeDestructiveWork(t *testing.T) {
 	p.shows("\r[", "s] draining")
 	p.types("\x03")
 	p.ends(1, "Workload data stays", "To cancel it")
-	wantOperations(t, w, 1)
+	wantOperations(t, c, w.name, 1)
+}
+
+// declareMetal declares a Machine in a site of its own, which no metal controller serves.
+func declareMetal(t *testing.T, c *lab.ControlPlane, prefix, spec string) string {
+	t.Helper()
+	name := freshName(prefix)
+	c.Apply(t, fmt.Sprintf("{apiVersion: %s, kind: Machine, metadata: {name: %s, labels: {%s: %[2]s}}, spec: %[4]s}",
+		v1alpha3.GroupVersion, name, v1alpha3.MachineSiteLabelKey, spec))
+	return name
+}
+
+const someLease = `dhcpLeases: [{mac: "02:00:00:00:00:01"}]`
+
+func TestPluginRefusesWhatAMachineCannotDo(t *testing.T) {
+	t.Parallel()
+	c := lab.API(t)
+	for _, tc := range []struct{ spec, command, says string }{
+		{`{}`, "replace", "spec.host.netboot is not set"},
+		{`{}`, "power-on", "no BMC is set in spec.host.netboot.redfish"},
+		{`{pxe: {image: os.test/a:1}}`, "power-off", "no BMC is set in spec.pxe.redfish"},
+		{`{pxe: {image: os.test/a:1}}`, "replace", "spec.pxe.dhcpLeases"},
+		{`{pxe: {image: "", ` + someLease + `}}`, "replace", "no OS image is named"},
+		{`{pxe: {image: os.test/a:1}}`, "host-reboot", "kubectl berth replace unable-"},
+	} {
+		name := declareMetal(t, c, "unable", tc.spec)
+		pluginSays(t, c, []string{tc.command, name, "--yes"}, 1, "nothing was done", tc.says)
+		wantOperations(t, c, name, 0)
+	}
+}
+
+func TestPluginSaysWhatReplaceErases(t *testing.T) {
+	t.Parallel()
+	c := lab.API(t)
+	name := declareMetal(t, c, "erased", `{host: {image: os.test/wins:1, netboot: {image: os.test/loses:1, netbootImage: os.test/boot:1,
+		targetDisk: /dev/disk/by-id/nvme-a, bootProtocol: VirtualMedia, `+someBMC+`}}}`)
+	if said := pluginSays(t, c, []string{"replace", name}, 1, "ERASES", "/dev/disk/by-id/nvme-a gets os.test/wins:1, by virtual media", "add --yes").Stderr; strings.Contains(said, "UNDRAINED") || strings.Contains(said, "no BMC") {
+		t.Errorf("a blank host with a BMC got a warning:\n%s", said)
+	}
+	pluginSays(t, c, []string{"images", "list"}, 0, "os.test/wins:1", "OS image of Machine "+name, "netboot image of Machine "+name)
+
+	node := nodeNamed(name)
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	register(t, c, c.Client, node)
+	c.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: %s, namespace: default}}`, name))
+	c.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: default},
+		spec: {nodeName: %[1]s, serviceAccountName: %[1]s, containers: [{name: c, image: none}]}}`, name))
+	for _, args := range [][]string{{"replace", name}, {"power-off", name}, {"host-reboot", name, "--hard"}, {"replace", "-l", v1alpha3.MachineSiteLabelKey + "=" + name}} {
+		pluginSays(t, c, args, 1, "UNDRAINED with 1 pod", "kubectl drain "+name+" --ignore-daemonsets", "add --yes")
+	}
+
+	p := startPlugin(t, c, true, "replace", name)
+	p.shows("[y/N]")
+	editMachine(t, c, name, `{"spec": {"host": {"netboot": {"targetDisk": "/dev/disk/by-id/nvme-b"}}}}`)
+	p.types("y\n")
+	p.ends(1, "the Machines changed")
+	wantOperations(t, c, name, 0)
+}
+
+func TestPluginFollowsACancelledReplace(t *testing.T) {
+	t.Parallel()
+	c := lab.API(t)
+	name := declareMetal(t, c, "cancelled", `{pxe: {image: os.test/a:1, `+someLease+`}}`)
+	cancelled := func() (*pluginRun, *v1alpha3.MachineOperation) {
+		p := startPlugin(t, c, false, "replace", name, "--yes")
+		op := p.follows()
+		pluginSays(t, c, []string{"replace", name, "--yes"}, 1, "would erase the disk again", op.Name)
+		pluginSays(t, c, []string{"remove", name}, 1, "no host to reset", "ends its HostReplace")
+		succeed(t, c.Client.Patch(t.Context(), op, mergePatch(`{"metadata": {"finalizers": ["`+v1alpha3.FinalizerBootMedia+`"]}}`)))
+		succeed(t, c.Client.Delete(t.Context(), op))
+		p.shows("the only eligible disk gets os.test/a:1, by PXE", "power it on", "It stays until")
+		return p, op
+	}
+	release := mergePatch(`{"metadata": {"finalizers": null}}`)
+
+	p, op := cancelled()
+	succeed(t, c.Client.Status().Patch(t.Context(), op, mergePatch(`{"status": {"phase": "InProgress", "message": "ejecting the media"}}`)))
+	p.shows("ejecting the media")
+	succeed(t, c.Client.Patch(t.Context(), op, release))
+	p.ends(1, "was cancelled: somebody deleted")
+
+	p, op = cancelled()
+	succeed(t, p.cmd.Process.Signal(os.Interrupt))
+	p.ends(1, "still being put in order", "kubectl wait --for delete")
+	succeed(t, c.Client.Patch(t.Context(), op, release))
+
+	pluginSays(t, c, []string{"remove", name, "--yes"}, 0, "neither erased nor powered off", "Deleted machine/"+name)
 }
 
 func TestPluginRemoveResumes(t *testing.T) {
@@ -134,7 +233,7 @@ func TestPluginRemoveResumes(t *testing.T) {
 	pluginSays(t, c, []string{"remove", w.name, "--yes", "--purge"}, 1, "other parameters")
 	p := startPlugin(t, c, false, "remove", w.name, "--yes")
 	op := p.follows()
-	wantOperations(t, w, 1)
+	wantOperations(t, c, w.name, 1)
 	w.carriesOutReset(t, op)
 	p.ends(0, "the data is kept", "Deleted machine/"+w.name)
 	succeed(t, isGone(t, c, machineNamed(w.name)))

@@ -30,7 +30,7 @@ func imagesListCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "list [IMAGE...]",
 		Short: "List the images that hosts and the installation need",
-		Long: "List the cluster's node, sandbox and controller images, those that Machines and configurations name, and those of\n" +
+		Long: "List the cluster's node, sandbox, controller and netboot images, those that Machines and configurations name, and those of\n" +
 			"DaemonSets that would run on a Berth node. No registry is asked. The output can be edited, and given to --file.",
 		Example: "  kubectl berth images list >images.txt\n  kubectl berth images list --from berth.tar",
 	}

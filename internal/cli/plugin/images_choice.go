@@ -21,6 +21,8 @@ type imageChoice struct {
 	files   []string
 	from    string
 	offline bool
+	// noMetal leaves out the cluster's netboot and OS images.
+	noMetal bool
 }
 
 func addImageChoice(cmd *cobra.Command, kube *genericclioptions.ConfigFlags) *imageChoice {
@@ -90,7 +92,7 @@ func (c *imageChoice) collect(cmd *cobra.Command, args []string) (*imageSet, err
 	case given && !c.hasCluster():
 		say(cmd, "No cluster is configured, so only the given images are taken.")
 	default:
-		err = set.addClusters(cmd, c.kube)
+		err = set.addClusters(cmd, c.kube, c.noMetal)
 	}
 	if err != nil {
 		set.close()

@@ -23,7 +23,7 @@ import (
 )
 
 // addClusters adds the images that the cluster's hosts and its installation of Berth need.
-func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.ConfigFlags) error {
+func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.ConfigFlags, noMetal bool) error {
 	ctx := cmd.Context()
 	c, err := connect(kube)
 	if err == nil {
@@ -86,7 +86,35 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 			}
 		}
 	}
+	metal := metalImages(s.cluster.Metal, machines.Items, versions)
+	if noMetal && len(metal) > 0 {
+		say(cmd, "Left out the netboot and OS images, which only the metal controller reads. For `images copy --from`, add --metal.")
+		return nil
+	}
+	for _, image := range metal {
+		add(image.ref, image.use, forPods)
+	}
 	return nil
+}
+
+type usedImage struct{ ref, use string }
+
+// metalImages returns the images that a HostReplace may fetch.
+func metalImages(settings clusterconfig.Metal, machines []v1alpha3.Machine, versions []v1alpha3.MachineConfigurationVersion) []usedImage {
+	images, ofVersion := []usedImage{{settings.NetbootImage, "netboot image"}}, map[string]string{}
+	for _, v := range versions {
+		if host := v.Spec.Template.Host; host != nil {
+			ofVersion[v.Name] = host.Image
+		}
+	}
+	// Only a bare-metal host's OS image is known to be in a registry.
+	for _, m := range machines {
+		if netboot := m.Spec.Netboot(); netboot != nil {
+			images = append(images, usedImage{netboot.NetbootImage, "netboot image of Machine " + m.Name},
+				usedImage{hostImage(&m, ofVersion[desiredVersion(&m)]), "OS image of Machine " + m.Name})
+		}
+	}
+	return slices.DeleteFunc(images, func(image usedImage) bool { return image.ref == "" })
 }
 
 // versionsInUse returns the versions that Machines have or are about to get.

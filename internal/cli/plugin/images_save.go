@@ -40,7 +40,9 @@ func imagesSaveCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd.Flags().StringVar(&out.Path, "to", "", "the `path` of the bundle (required)")
 	cmd.Flags().BoolVar(&out.Folder, "layout", false, "write a layout folder instead of a tar; a path that ends in a slash says the same")
 	platformNames := cmd.Flags().StringSlice("platform", nil, "the `platforms` to keep, such as linux/amd64,linux/arm64 (default: all)")
+	metal := cmd.Flags().Bool("metal", false, "also save the cluster's netboot and OS images, for \"images copy --from\"; a host that joins has no use for them")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		choice.noMetal = !*metal
 		var ms mistakes
 		registries.read(&ms)
 		platforms, err := parsePlatforms(*platformNames)

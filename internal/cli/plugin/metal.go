@@ -87,7 +87,7 @@ func (o *order) lack(m v1alpha3.Machine) string {
 			return fmt.Sprintf("its host has no agent that could do this. `%s` installs the host", o.kubectl("berth", "replace", m.Name))
 		}
 	case kind != v1alpha3.OperationHostReplace:
-		if netboot == nil || netboot.Redfish == nil {
+		if bmcOf(&m) == nil {
 			return "no BMC is set in " + netbootField(&m) + ".redfish, so Berth cannot switch the power. " + template
 		}
 	case netboot == nil:

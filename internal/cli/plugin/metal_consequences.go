@@ -65,7 +65,7 @@ func (o *order) erasures(c *cluster, machines []v1alpha3.Machine) (lines []strin
 		lines = append(lines, fmt.Sprintf("  and %d more, each as its netboot settings say", more))
 	}
 	lines = append(lines, "All data on that disk is lost, that of workloads too. Other disks are left alone.")
-	if manual := only(machines, func(m *v1alpha3.Machine) bool { return m.Spec.Netboot().Redfish == nil }); len(manual) > 0 {
+	if manual := only(machines, func(m *v1alpha3.Machine) bool { return bmcOf(m) == nil }); len(manual) > 0 {
 		lines = append(lines, fmt.Sprintf("There is no BMC for %s: when the operation waits for the host, power it on or restart it yourself, and have it boot from the network.",
 			nameMachines(manual)))
 	}
@@ -103,12 +103,17 @@ func desiredVersion(m *v1alpha3.Machine) string {
 	return cmp.Or(m.Status.DesiredConfiguration, &v1alpha3.MachineConfigurationRefStatus{}).VersionName
 }
 
+// hostImage chooses a bare-metal Machine's OS image as the metal controller does.
+func hostImage(m *v1alpha3.Machine, ofVersion string) string {
+	return cmp.Or(cmp.Or(m.Spec.Host, &v1alpha3.HostSpec{}).Image, ofVersion, m.Spec.Netboot().Image)
+}
+
 // hostImages returns, by name, the OS image that a HostReplace would write on each bare-metal Machine.
 func (c *cluster) hostImages(ctx context.Context, machines []v1alpha3.Machine) (map[string]string, error) {
 	images, ofVersion := map[string]string{}, map[string]string{"": ""}
 	for _, m := range machines {
-		own, version := cmp.Or(m.Spec.Host, &v1alpha3.HostSpec{}).Image, desiredVersion(&m)
-		if _, known := ofVersion[version]; !known && own == "" {
+		version := desiredVersion(&m)
+		if _, known := ofVersion[version]; !known {
 			found, err := listAll[v1alpha3.MachineConfigurationVersion](ctx, c, versionsResource, metav1.ListOptions{FieldSelector: "metadata.name=" + version}, nil)
 			if err != nil {
 				return nil, err
@@ -117,7 +122,7 @@ func (c *cluster) hostImages(ctx context.Context, machines []v1alpha3.Machine) (
 				ofVersion[version] = found[0].Spec.Template.Host.Image
 			}
 		}
-		images[m.Name] = cmp.Or(own, ofVersion[version], m.Spec.Netboot().Image)
+		images[m.Name] = hostImage(&m, ofVersion[version])
 	}
 	return images, nil
 }

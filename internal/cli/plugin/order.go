@@ -123,15 +123,20 @@ func (o *order) read(args []string, ms mistakes) error {
 	if o.noWait {
 		o.refuse(&ms, "has no effect with --no-wait", "timeout")
 	}
-	if !slices.Contains([]string{formatText, formatJSON, formatYAML}, o.format) {
-		ms.check("output", errors.New("use text, json or yaml"))
-	}
+	ms.check("output", checkFormat(o.format))
 
 	// The name is made here, since `kubectl apply` does not take generateName.
 	name := strings.TrimRight(fmt.Sprintf("%.54s", o.cmd.Name()+"-"+spec.MachineRef), ".-") + "-" + rand.String(8)
 	o.op = &v1alpha3.MachineOperation{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
 	o.op.SetGroupVersionKind(v1alpha3.GroupVersion.WithKind("MachineOperation"))
 	return ms.err()
+}
+
+func checkFormat(format string) error {
+	if !slices.Contains([]string{formatText, formatJSON, formatYAML}, format) {
+		return errors.New("use text, json or yaml")
+	}
+	return nil
 }
 
 // refuse makes a mistake of each of these flags that was given.

@@ -35,7 +35,7 @@ func Command() *cobra.Command {
 		installCommand(kube), manifestsCommand(), uninstallCommand(kube), tokenCommand(kube), versioncmd.Command(),
 		nodeRebootCommand(kube), hostRebootCommand(kube), agentUpgradeCommand(kube), resetCommand(kube), removeCommand(kube),
 		userDataCommand(kube), sshInstallCommand(kube), imagesCommand(kube), rolloutCommand(kube), nodeRepaveCommand(kube),
-		powerOnCommand(kube), powerOffCommand(kube), replaceCommand(kube),
+		powerOnCommand(kube), powerOffCommand(kube), replaceCommand(kube), bmcCommand(kube),
 	)
 	return root
 }
