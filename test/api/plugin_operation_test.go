@@ -97,7 +97,7 @@ func TestPluginFollowsAnOperation(t *testing.T) {
 	succeed(t, c.Client.Delete(t.Context(), p.follows()))
 	p.ends(1, "was cancelled")
 
-	pluginSays(t, c, []string{"host-reboot", w.name, "--hard", "--yes"}, 1, "no BMC")
+	pluginSays(t, c, []string{"host-reboot", w.name, "--hard", "--yes"}, 1, "has no spec.host.netboot")
 	pluginSays(t, c, []string{"node-reboot", w.name, "--timeout=200ms"}, 1, "--timeout", "goes on", "kubectl delete machineoperation/")
 	c.Kubectl(t, "delete", strings.TrimSpace(pluginSays(t, c, []string{"node-reboot", w.name, "--no-wait"}, 0).Stdout))
 }
@@ -155,11 +155,11 @@ func TestPluginRefusesWhatAMachineCannotDo(t *testing.T) {
 	t.Parallel()
 	c := lab.API(t)
 	for _, tc := range []struct{ spec, command, says string }{
-		{`{}`, "replace", "spec.host.netboot is not set"},
-		{`{}`, "power-on", "no BMC is set in spec.host.netboot.redfish"},
-		{`{pxe: {image: os.test/a:1}}`, "power-off", "no BMC is set in spec.pxe.redfish"},
-		{`{pxe: {image: os.test/a:1}}`, "replace", "spec.pxe.dhcpLeases"},
-		{`{pxe: {image: "", ` + someLease + `}}`, "replace", "no OS image is named"},
+		{`{}`, "replace", "has no spec.host.netboot"},
+		{`{}`, "power-on", "has no spec.host.netboot"},
+		{`{pxe: {image: os.test/a:1}}`, "power-off", "needs a BMC"},
+		{`{pxe: {image: os.test/a:1}}`, "replace", "dhcpLeases: PXE boot needs the MAC"},
+		{`{pxe: {image: "", netbootImage: os.test/boot:1, ` + someLease + `}}`, "replace", ": image: "},
 		{`{pxe: {image: os.test/a:1}}`, "host-reboot", "kubectl berth replace unable-"},
 	} {
 		name := declareMetal(t, c, "unable", tc.spec)
@@ -199,7 +199,7 @@ func TestPluginSaysWhatReplaceErases(t *testing.T) {
 func TestPluginFollowsACancelledReplace(t *testing.T) {
 	t.Parallel()
 	c := lab.API(t)
-	name := declareMetal(t, c, "cancelled", `{pxe: {image: os.test/a:1, `+someLease+`}}`)
+	name := declareMetal(t, c, "cancelled", `{pxe: {image: os.test/a:1, netbootImage: os.test/boot:1, `+someLease+`}}`)
 	cancelled := func() (*pluginRun, *v1alpha3.MachineOperation) {
 		p := startPlugin(t, c, false, "replace", name, "--yes")
 		op := p.follows()

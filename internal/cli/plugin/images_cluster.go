@@ -110,8 +110,8 @@ func metalImages(settings clusterconfig.Metal, machines []v1alpha3.Machine, vers
 	// Only a bare-metal host's OS image is known to be in a registry.
 	for _, m := range machines {
 		if netboot := m.Spec.Netboot(); netboot != nil {
-			images = append(images, usedImage{netboot.NetbootImage, "netboot image of Machine " + m.Name},
-				usedImage{hostImage(&m, ofVersion[desiredVersion(&m)]), "OS image of Machine " + m.Name})
+			disk := cmp.Or(cmp.Or(m.Spec.Host, &v1alpha3.HostSpec{}).Image, ofVersion[desiredVersion(&m)], netboot.Image)
+			images = append(images, usedImage{netboot.NetbootImage, "netboot image of Machine " + m.Name}, usedImage{disk, "OS image of Machine " + m.Name})
 		}
 	}
 	return slices.DeleteFunc(images, func(image usedImage) bool { return image.ref == "" })

@@ -64,38 +64,42 @@ The Machine's spec.host.netboot says which disk, which image and how to boot; ` 
 
 // checkAble refuses an order that plainly cannot work on some of its Machines, before it has begun on the others.
 func (o *order) checkAble(machines []v1alpha3.Machine) error {
+	return checkEach(machines, func(m *v1alpha3.Machine) error {
+		if kind := o.op.Spec.OperationKind; operation.OutOfBand(kind) {
+			_, err := operation.CheckMetal(kind, m)
+			return err
+		}
+		// With a selector, Machines without a host are skipped.
+		if m.Spec.Netboot() != nil && !hasHost(m) && o.op.Spec.MachineRef != "" {
+			return fmt.Errorf("the host of Machine %s has no agent that could do this; to install it, run: %s", m.Name, o.kubectl("berth", "replace", m.Name))
+		}
+		return nil
+	})
+}
+
+// checkEach gathers what is wrong with the Machines, so that one run shows it all.
+func checkEach(machines []v1alpha3.Machine, check func(*v1alpha3.Machine) error) error {
 	var faults []string
-	for _, g := range groupBy(machines, o.lack) {
-		if g.key != "" {
-			faults = append(faults, nameMachines(g.items)+": "+g.key)
+	for _, m := range machines {
+		if err := check(&m); err != nil {
+			faults = append(faults, printable(strings.ReplaceAll(err.Error(), "\n", "; ")))
 		}
 	}
 	if len(faults) == 0 {
 		return nil
 	}
-	return errors.New("nothing was done:\n  " + strings.Join(faults, "\n  "))
+	return errors.New("nothing was done:\n" + strings.Join(oneScreen(faults), "\n"))
 }
 
-// lack says what a Machine lacks for the order, if anything.
-func (o *order) lack(m v1alpha3.Machine) string {
-	const template = "`kubectl berth bmc probe URL -o yaml` prints the settings"
-	kind, netboot := o.op.Spec.OperationKind, m.Spec.Netboot()
-	switch {
-	case operation.InHost(kind):
-		// With a selector, Machines without a host are skipped.
-		if netboot != nil && !hasHost(&m) && o.op.Spec.MachineRef != "" {
-			return fmt.Sprintf("its host has no agent that could do this. `%s` installs the host", o.kubectl("berth", "replace", m.Name))
-		}
-	case kind != v1alpha3.OperationHostReplace:
-		if bmcOf(&m) == nil {
-			return "no BMC is set in " + netbootField(&m) + ".redfish, so Berth cannot switch the power. " + template
-		}
-	case netboot == nil:
-		return "spec.host.netboot is not set, so Berth does not know how to install the host. " + template
-	case len(netboot.DHCPLeases) == 0 && netboot.TargetBootProtocol() != v1alpha3.PXEBootProtocolVirtualMedia:
-		return "booting by " + netboot.TargetBootProtocol() + " needs the MAC of a network card in " + netbootField(&m) + ".dhcpLeases"
+// oneScreen indents lines about Machines, and leaves out those that would not fit.
+func oneScreen(lines []string) (list []string) {
+	for _, line := range lines[:min(len(lines), machinesShown)] {
+		list = append(list, "  "+line)
 	}
-	return ""
+	if more := len(lines) - machinesShown; more > 0 {
+		list = append(list, fmt.Sprintf("  and %d more", more))
+	}
+	return list
 }
 
 // netbootField spells the field as the Machine does.

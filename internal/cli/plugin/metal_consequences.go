@@ -8,9 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	metalorder "github.com/berth-project/berth/internal/metal/order"
 )
 
 var protocolNames = map[string]string{
@@ -45,26 +47,17 @@ func (o *order) erasures(c *cluster, machines []v1alpha3.Machine) (lines []strin
 		return nil, fmt.Errorf("nothing was done, since a HostReplace is under way (%s), and another would erase the disk again\nTo follow it:\n  %s\nTo cancel it:\n  %s",
 			some(others), o.kubectl("get", others[0], "--watch"), o.kubectl("delete", others[0]))
 	}
-	images, err := c.hostImages(o.cmd.Context(), machines)
+	settings, err := c.replacements(o.cmd.Context(), machines)
 	if err != nil {
 		return nil, err
 	}
-	if without := only(machines, func(m *v1alpha3.Machine) bool { return images[m.Name] == "" }); len(without) > 0 {
-		return nil, fmt.Errorf("nothing was done:\n  %s: no OS image is named; set %s.image, spec.host.image or the configuration's host.image",
-			nameMachines(without), netbootField(&without[0]))
+	for _, g := range groupBy(machines, func(m v1alpha3.Machine) string {
+		s := settings[m.Name]
+		return printable(fmt.Sprintf("%s gets %s, by %s", cmp.Or(s.TargetDisk, "the only eligible disk"), s.Image, protocolNames[s.TargetBootProtocol()]))
+	}) {
+		lines = append(lines, nameMachines(g.items)+": "+g.key)
 	}
-
-	groups := groupBy(machines, func(m v1alpha3.Machine) string {
-		netboot := m.Spec.Netboot()
-		return printable(fmt.Sprintf("%s gets %s, by %s", cmp.Or(netboot.TargetDisk, "the only eligible disk"), images[m.Name], protocolNames[netboot.TargetBootProtocol()]))
-	})
-	for _, g := range groups[:min(len(groups), machinesShown)] {
-		lines = append(lines, "  "+nameMachines(g.items)+": "+g.key)
-	}
-	if more := len(groups) - machinesShown; more > 0 {
-		lines = append(lines, fmt.Sprintf("  and %d more, each as its netboot settings say", more))
-	}
-	lines = append(lines, "All data on that disk is lost, that of workloads too. Other disks are left alone.")
+	lines = append(oneScreen(lines), "All data on that disk is lost, that of workloads too. Other disks are left alone.")
 	if manual := only(machines, func(m *v1alpha3.Machine) bool { return bmcOf(m) == nil }); len(manual) > 0 {
 		lines = append(lines, fmt.Sprintf("There is no BMC for %s: when the operation waits for the host, power it on or restart it yourself, and have it boot from the network.",
 			nameMachines(manual)))
@@ -103,28 +96,39 @@ func desiredVersion(m *v1alpha3.Machine) string {
 	return cmp.Or(m.Status.DesiredConfiguration, &v1alpha3.MachineConfigurationRefStatus{}).VersionName
 }
 
-// hostImage chooses a bare-metal Machine's OS image as the metal controller does.
-func hostImage(m *v1alpha3.Machine, ofVersion string) string {
-	return cmp.Or(cmp.Or(m.Spec.Host, &v1alpha3.HostSpec{}).Image, ofVersion, m.Spec.Netboot().Image)
-}
-
-// hostImages returns, by name, the OS image that a HostReplace would write on each bare-metal Machine.
-func (c *cluster) hostImages(ctx context.Context, machines []v1alpha3.Machine) (map[string]string, error) {
-	images, ofVersion := map[string]string{}, map[string]string{"": ""}
-	for _, m := range machines {
-		version := desiredVersion(&m)
-		if _, known := ofVersion[version]; !known {
-			found, err := listAll[v1alpha3.MachineConfigurationVersion](ctx, c, versionsResource, metav1.ListOptions{FieldSelector: "metadata.name=" + version}, nil)
-			if err != nil {
-				return nil, err
-			}
-			if ofVersion[version] = ""; len(found) > 0 && found[0].Spec.Template.Host != nil {
-				ofVersion[version] = found[0].Spec.Template.Host.Image
-			}
-		}
-		images[m.Name] = hostImage(&m, ofVersion[version])
+// replacements works out each Machine's settings, by its name, as the metal controller will.
+func (c *cluster) replacements(ctx context.Context, machines []v1alpha3.Machine) (map[string]*v1alpha3.PXESpec, error) {
+	config, err := c.storedConfig(ctx)
+	if apierrors.IsForbidden(err) {
+		// Whoever may order operations need not be allowed to read the settings, and this image is not shown.
+		config.Metal.NetbootImage = "unknown"
+	} else if err != nil {
+		return nil, err
 	}
-	return images, nil
+	shared := map[string]*v1alpha3.MachineConfigurationHostSpec{}
+	for _, g := range groupBy(machines, func(m v1alpha3.Machine) string { return desiredVersion(&m) }) {
+		if g.key == "" {
+			continue
+		}
+		live, err := c.dynamic.Resource(versionsResource).Get(ctx, g.key, metav1.GetOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("nothing was done, since the OS image of %s is not known: %w", nameMachines(g.items), err)
+		}
+		version, err := decode[v1alpha3.MachineConfigurationVersion](live)
+		if err != nil {
+			return nil, err
+		}
+		shared[g.key] = version.Spec.Template.Host
+	}
+	settings := map[string]*v1alpha3.PXESpec{}
+	return settings, checkEach(machines, func(m *v1alpha3.Machine) error {
+		r, err := metalorder.Replace(m, shared[desiredVersion(m)], config.Metal)
+		if err != nil {
+			return fmt.Errorf("%s of Machine %s: %w", netbootField(m), m.Name, err)
+		}
+		settings[m.Name] = r.Netboot
+		return nil
+	})
 }
 
 // undrained warns of the pods that go down with their hosts. It is advice, so not being allowed to look stops nothing.
