@@ -1,9 +1,12 @@
 package redfish
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -118,5 +121,29 @@ func TestEjectLeavesOthersMedia(t *testing.T) {
 		}})
 		must(t, r.Eject(r.ctx, ours))
 		equal(t, name+" is ejected", len(r.bmc.Orders()) > 0, c.ejected)
+	}
+}
+
+func TestEjectWithoutAnAction(t *testing.T) {
+	t.Parallel()
+	// One drive has the action but does not list it, and the other's PATCH refuses Inserted.
+	for name, hidden := range map[string]string{"unlisted": `"#VirtualMedia.EjectMedia"`, "by PATCH": `"Actions"`} {
+		t.Run(name, func(t *testing.T) {
+			b := bmcsim.Start(t, bmcsim.Options{Edit: func(tree bmcsim.Tree) { delete(tree[drivePath], strings.Trim(hidden, `"`)) }})
+			r := connect(t, b, gateway(t, b, func(w http.ResponseWriter, r *http.Request) bool {
+				body, _ := io.ReadAll(r.Body)
+				r.Body = io.NopCloser(bytes.NewReader(body))
+				if bytes.Contains(body, []byte(`"Inserted":false`)) {
+					return reply(w, http.StatusBadRequest, "")
+				}
+				if r.Method != http.MethodGet || r.URL.Path != drivePath {
+					return false
+				}
+				inner := httptest.NewRecorder()
+				b.ServeHTTP(inner, r)
+				return reply(w, inner.Code, strings.ReplaceAll(inner.Body.String(), hidden, `"Oem"`))
+			}))
+			r.install(Media, "Cd", nil)
+		})
 	}
 }

@@ -2,7 +2,9 @@ package redfish
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -172,4 +174,38 @@ func TestCloseOther(t *testing.T) {
 	equal(t, "deletions", len(r.bmc.Requests(bmcsim.Logout, bmcsim.Other)), 0)
 	must(t, r.session.CloseOther(r.ctx, dead.Path()))
 	equal(t, "open sessions", strings.Join(r.bmc.Sessions(), " "), r.session.Path())
+}
+
+func TestSessionIsFoundHoweverItIsNamed(t *testing.T) {
+	t.Parallel()
+	other := bmcsim.Start(t, bmcsim.Options{})
+	for name, rename := range map[string]func(h http.Header, body string) string{
+		"under another address": func(h http.Header, body string) string {
+			h.Set("Location", other.URL+h.Get("Location"))
+			return body
+		},
+		"in the body": func(h http.Header, body string) string {
+			h.Del("Location")
+			return body
+		},
+		"by its ID alone": func(h http.Header, _ string) string {
+			h.Del("Location")
+			return `{"Id": "1"}`
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := bmcsim.Start(t, bmcsim.Options{})
+			session := logIn(t, b, gateway(t, b, func(w http.ResponseWriter, r *http.Request) bool {
+				if r.Method != http.MethodPost {
+					return false
+				}
+				inner := httptest.NewRecorder()
+				b.ServeHTTP(inner, r)
+				maps.Copy(w.Header(), inner.Header())
+				return reply(w, inner.Code, rename(w.Header(), inner.Body.String()))
+			}))
+			equal(t, "session", session.Path(), strings.Join(b.Sessions(), " "))
+		})
+	}
+	equal(t, "requests elsewhere", len(other.Requests()), 0)
 }
