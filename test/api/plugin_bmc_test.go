@@ -65,7 +65,6 @@ func TestProbePicksTheHostOfEachVendor(t *testing.T) {
 				(len(r.BootProtocols) > 0 && !slices.Contains(r.BootProtocols, netboot.BootProtocol)) {
 				t.Errorf("the Machine does not fit %+v:\n%s", r, draft)
 			}
-			t.Logf("%+v", r)
 			wantLoggedOut(t, b)
 		})
 	}
@@ -86,11 +85,11 @@ func TestProbeSendsThePasswordOnlyToATrustedCertificate(t *testing.T) {
 		t.Fatalf("the BMC got %v", got)
 	}
 
-	pluginSays(t, c, probeLine(t, b, "--insecure", "--password-file", fileHolding(t, "wrong")), 1, "refused the login")
+	pluginSays(t, c, probeLine(t, b, "--insecure", "--password-file", fileHolding(t, b.Password+" \n")), 1, "refused the login", "ends with a space")
 	if got := b.Requests(bmcsim.Login); len(got) != 1 {
 		t.Errorf("want a wrong password tried once, got %v", got)
 	}
-	pluginSays(t, c, probeLine(t, b, "--fingerprint", strings.ToUpper(b.Fingerprint()), "--password-file", fileHolding(t, "\ufeff"+b.Password+"\r\n")),
+	pluginSays(t, c, probeLine(t, b, "--fingerprint", strings.ToUpper(b.Fingerprint()), "--password-file", fileHolding(t, "\ufeff"+b.Password+"\r\n \r\n")),
 		0, b.Fingerprint(), bmcsim.SystemID, "Off", "ForceOff", bmcsim.MAC, "/VirtualMedia/")
 	for file, variable := range map[string]string{"-": "wrong", "": b.Password} {
 		cmd := exec.CommandContext(t.Context(), lab.Program(t, "kubectl-berth"), probeLine(t, b, "--insecure", "--password-file", file, "-o=json")...)

@@ -119,7 +119,7 @@ func (p *probe) read(args []string) (err error) {
 	return ms.err()
 }
 
-// readPassword drops line ends, but not spaces, which a password may have. Its errors never quote it.
+// readPassword drops blank lines, but not spaces, which a password may have. Its errors never quote it.
 func (p *probe) readPassword() (string, error) {
 	var text []byte
 	var err error
@@ -135,16 +135,17 @@ func (p *probe) readPassword() (string, error) {
 	default:
 		text, err = readText(p.cmd, p.passwordFile)
 	}
-	password := strings.TrimRight(string(text), "\r\n")
+	lines := slices.DeleteFunc(strings.FieldsFunc(string(text), func(r rune) bool { return r == '\r' || r == '\n' }),
+		func(line string) bool { return strings.TrimSpace(line) == "" })
 	switch {
 	case err != nil:
 		return "", err
-	case password == "":
+	case len(lines) == 0:
 		return "", errors.New("holds no password")
-	case strings.ContainsAny(password, "\r\n"):
+	case len(lines) > 1:
 		return "", errors.New("has several lines; it must hold the password and nothing else")
 	}
-	return password, nil
+	return lines[0], nil
 }
 
 // look has logged out when it returns, since a BMC has only a few sessions.
@@ -188,6 +189,10 @@ func (p *probe) explain(ctx context.Context, err error) error {
 			text, certificate.Presented)
 	case refused:
 		return fmt.Errorf("%s\nThat certificate was sent no password", text)
+	case errors.Is(err, redfish.ErrLogin) && strings.TrimSpace(p.endpoint.Password) != p.endpoint.Password:
+		return fmt.Errorf("%s\nThe password begins or ends with a space, which was sent as part of it", text)
+	case errors.Is(err, redfish.ErrLogin):
+		return fmt.Errorf("%s\nCheck --username and the password. Many BMCs lock an account after a few wrong tries", text)
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return fmt.Errorf("gave up after %s (--timeout): %s", p.timeout, text)
 	case ctx.Err() != nil:
