@@ -32,7 +32,7 @@ func readInstaller(path string, p platform) ([]byte, error) {
 	return content, nil
 }
 
-// initramfs joins two archives, which the kernel unpacks in turn. The drivers' one is made only once.
+// initramfs joins archives, which the kernel unpacks in turn. The drivers' one is made only once.
 func (t tree) initramfs(ctx context.Context, installer []byte) ([]byte, error) {
 	const name = "drivers.cpio.zst"
 	recipe := fmt.Sprintf("zstd %q %q %q %q", t.root, t.wanted(), unwantedModules, firmwareFolders)
@@ -54,9 +54,32 @@ func (t tree) initramfs(ctx context.Context, installer []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The kernel's own initramfs has /dev/console.
 	program, err := pack(map[string][]byte{"init": installer}, 0o755, zstd.SpeedBetterCompression)
-	return append(drivers, program...), err
+	return slices.Concat(devices(), drivers, program), err
+}
+
+// devices returns what /init needs before it can mount anything: a Go program ends at once on a host that has no
+// console, unless it finds /dev/null. The cpio package cannot write a device's numbers.
+func devices() (archive []byte) {
+	for _, d := range []struct {
+		name         string
+		mode         int
+		major, minor int
+	}{
+		{"dev", cpio.TypeDir | 0o755, 0, 0},
+		{"dev/console", cpio.TypeChar | 0o600, 5, 1},
+		{"dev/null", cpio.TypeChar | 0o666, 1, 3},
+		{"TRAILER!!!", 0, 0, 0},
+	} {
+		archive = append(archive, "070701"...)
+		// Inode, mode, owner, group, links, time, size, the device that holds it, its own numbers, name size, checksum.
+		for _, field := range []int{0, d.mode, 0, 0, 1, 0, 0, 0, 0, d.major, d.minor, len(d.name) + 1, 0} {
+			archive = fmt.Appendf(archive, "%08X", field)
+		}
+		archive = append(archive, d.name...)
+		archive = append(archive, make([]byte, 4-len(archive)%4)...)
+	}
+	return archive
 }
 
 // pack returns an archive of files and their folders. Of the forms that the kernel reads, zstd is small and quick.

@@ -85,7 +85,8 @@ func unpack(t *testing.T, initramfs []byte) map[string][]byte {
 	decoder, err := zstd.NewReader(nil)
 	must(t, err)
 	defer decoder.Close()
-	rest, err := decoder.DecodeAll(initramfs, nil)
+	plain := len(devices())
+	rest, err := decoder.DecodeAll(initramfs[plain:], slices.Clone(initramfs[:plain]))
 	must(t, err)
 	files := map[string][]byte{}
 	for len(rest) > 0 {
@@ -111,6 +112,9 @@ func checkInitramfs(t *testing.T, files map[string][]byte) {
 	t.Helper()
 	if !bytes.HasSuffix(files["init"], []byte("one")) {
 		t.Error("/init is not the installer")
+	}
+	if _, ok := files["dev/null"]; !ok {
+		t.Error("/dev/null is missing")
 	}
 	debian, err := platforms[runtime.GOARCH].tree(t.Context())
 	must(t, err)
