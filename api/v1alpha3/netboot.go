@@ -92,7 +92,7 @@ type RedfishSpec struct {
 	// The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
 	// pinned in the status.
 	// +kubebuilder:validation:MaxLength=102
-	// +kubebuilder:validation:XValidation:rule="self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')",message="must be sha256: followed by 64 hexadecimal digits"
+	// +kubebuilder:validation:Pattern=`^([sS][hH][aA]256:)?[0-9a-fA-F]{2}(:?[0-9a-fA-F]{2}){31}$`
 	CertFingerprint string `json:"certFingerprint,omitempty"`
 	// Also offers TLS suites with RSA key exchange, which are all that some old BMCs have. The pin holds all the same.
 	LegacyTLS bool `json:"legacyTLS,omitempty"`

@@ -58,7 +58,7 @@ func command() *cobra.Command {
 	flags.StringVar(&agents.Dir, "agent-dir", "", "`folder` with the agent that hosts install, as berth-linux-ARCH.tar.gz or berth (default: this program's)")
 	flags.StringVar(&agents.Version, "agent-version", version.Version, "`version` of the agent in that folder")
 	cmd.CompletionOptions.DisableDefaultCmd = true
-	cmd.AddCommand(&cobra.Command{
+	cmd.AddCommand(metalCommand(), &cobra.Command{
 		Use:   "probe SOCKET PATH",
 		Short: "Ask the replica whose --health-listen is this socket for /healthz or /readyz",
 		Args:  cobra.ExactArgs(2),

@@ -526,11 +526,8 @@ spec:
                               The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
                               pinned in the status.
                             maxLength: 102
+                            pattern: ^([sS][hH][aA]256:)?[0-9a-fA-F]{2}(:?[0-9a-fA-F]{2}){31}$
                             type: string
-                            x-kubernetes-validations:
-                            - message: 'must be sha256: followed by 64 hexadecimal
-                                digits'
-                              rule: self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')
                           deviceID:
                             default: "1"
                             description: Which system to control, where the BMC has
@@ -839,10 +836,8 @@ spec:
                           The SHA-256 fingerprint of the BMC's certificate, as `kubectl berth bmc probe` prints it. It wins over the one
                           pinned in the status.
                         maxLength: 102
+                        pattern: ^([sS][hH][aA]256:)?[0-9a-fA-F]{2}(:?[0-9a-fA-F]{2}){31}$
                         type: string
-                        x-kubernetes-validations:
-                        - message: 'must be sha256: followed by 64 hexadecimal digits'
-                          rule: self.matches('^(?i)(sha256:)?[0-9a-f]{2}(:?[0-9a-f]{2}){31}$')
                       deviceID:
                         default: "1"
                         description: Which system to control, where the BMC has several.

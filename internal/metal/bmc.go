@@ -1,0 +1,170 @@
+package metal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/redfish"
+)
+
+// bmcError tells a BMC's errors from the API server's.
+type bmcError struct{ error }
+
+func (e bmcError) Unwrap() error { return e.error }
+
+func asBMCError(err error) (cause error, ok bool) {
+	e, ok := errors.AsType[bmcError](err)
+	return e.error, ok
+}
+
+// refusedByBMC reports whether the BMC has understood a request, and will never carry it out.
+func refusedByBMC(err error) bool {
+	cause, ok := asBMCError(err)
+	_, changed := errors.AsType[*redfish.CertificateError](err)
+	return ok && !redfish.Passing(cause) && !errors.Is(cause, redfish.ErrLogin) && !changed
+}
+
+// bmc returns the host's system. It returns nil, and no error, while a BMC that is in trouble is given a rest.
+func (p *pass) bmc(ctx context.Context) (*redfish.System, error) {
+	j := p.job
+	// Each save brings the reconciler back at once.
+	if p.condition(v1alpha3.MachineOperationTargetConditionBMCAvailable).Status == metav1.ConditionFalse && time.Since(j.lookedAt) < poll {
+		return nil, nil
+	}
+	j.lookedAt = time.Now()
+	if j.login == nil {
+		if err := p.pin(ctx); err != nil {
+			return nil, err
+		}
+		j.login = p.bmcs.join(*p.Input.Redfish)
+	}
+	session, err := j.login.open(ctx, p.live)
+	inherited := j.session == nil
+	if session != j.session {
+		j.session, j.system = session, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if path := session.Path(); path != p.BMCSession {
+		if inherited && p.BMCSession != "" {
+			if err := session.CloseOther(ctx, p.BMCSession); err != nil {
+				p.log.Warn("cannot close a predecessor's login", "machine", p.MachineRef, "error", err)
+			}
+		}
+		p.BMCSession = path
+		if err := p.save(ctx, p.client); err != nil {
+			return nil, err
+		}
+	}
+	if j.system == nil {
+		if j.system, err = session.System(ctx, p.Input.Redfish.DeviceID); err != nil {
+			return nil, bmcError{err}
+		}
+	}
+	return j.system, nil
+}
+
+// pin settles which certificate the BMC must show, and has that stored before any password is sent.
+func (p *pass) pin(ctx context.Context) error {
+	spec := p.Input.Redfish
+	if spec.CertFingerprint == "" {
+		pinned := ""
+		if m := p.machine; m != nil && m.Status.Redfish != nil {
+			pinned = m.Status.Redfish.CertFingerprint
+		}
+		var err error
+		if pinned == "" {
+			if pinned, err = redfish.Fingerprint(ctx, spec.URL, spec.LegacyTLS); err != nil {
+				return bmcError{err}
+			}
+		}
+		if err := p.changeRedfishStatus(ctx, func(s *v1alpha3.RedfishStatus) {
+			s.CertFingerprint = cmp.Or(s.CertFingerprint, pinned)
+			pinned = s.CertFingerprint
+		}); err != nil {
+			return err
+		}
+		spec.CertFingerprint = pinned
+	}
+	if p.BootMedia != nil {
+		p.BootMedia.CertFingerprint = spec.CertFingerprint
+	}
+	return p.save(ctx, p.client)
+}
+
+func (p *pass) changeRedfishStatus(ctx context.Context, change func(*v1alpha3.RedfishStatus)) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		m, err := fleet.MachineNamed(ctx, p.live, p.MachineRef)
+		if err != nil {
+			return err
+		} else if m == nil {
+			return fail(reasonMachineDeleted, "Machine %s was deleted", p.MachineRef)
+		}
+		before := *cmp.Or(m.Status.Redfish, &v1alpha3.RedfishStatus{})
+		after := before
+		if change(&after); after == before {
+			return nil
+		}
+		return fleet.ApplyStatus(ctx, p.client, m, writer, v1alpha3.MachineStatus{Redfish: &after})
+	})
+}
+
+// tell saves the intent, and only then gives an order.
+func (p *pass) tell(ctx context.Context, order func(context.Context) error) error {
+	p.Attempts++
+	p.LastAttemptAt = now()
+	if err := p.save(ctx, p.client); err != nil {
+		return err
+	}
+	if err := order(ctx); err != nil {
+		return bmcError{err}
+	}
+	p.bmcAnswered()
+	return nil
+}
+
+func (p *pass) bmcAnswered() {
+	p.set(v1alpha3.MachineOperationTargetConditionBMCAvailable, true, v1alpha3.ReasonSucceeded, "the BMC answers")
+	if p.BootMedia != nil {
+		p.BootMedia.ReadinessStartedAt = nil
+	}
+}
+
+// weighBMC returns the failure that a BMC's error amounts to, or nil while it is worth waiting for.
+func (p *pass) weighBMC(ctx context.Context, cause error) error {
+	url := p.Input.Redfish.URL
+	if changed, ok := errors.AsType[*redfish.CertificateError](cause); ok {
+		err := p.changeRedfishStatus(ctx, func(s *v1alpha3.RedfishStatus) { s.RefusedFingerprint = changed.Presented })
+		if _, gone := failed(err); err != nil && !gone {
+			return err
+		}
+		return fail(reasonCertificateChanged, "the BMC at %s shows the certificate %s instead of %s, so it was sent no password; "+
+			"if you know why it changed, run `kubectl berth bmc accept %s`", url, changed.Presented, changed.Pinned, p.MachineRef)
+	}
+	switch ref := p.Input.Redfish.PasswordRef; {
+	case errors.Is(cause, redfish.ErrLogin) && p.job.login.wasRefused(ctx, p.live, p.job.session, cause):
+		return nil
+	case errors.Is(cause, redfish.ErrLogin):
+		return fail(reasonLoginRefused, "%v; check the user %q, and the entry %s of Secret %s/%s", cause, p.Input.Redfish.Username, ref.KeyOrDefault(), ref.Namespace, ref.Name)
+	case !redfish.Passing(cause):
+		return fail(reasonRefused, "the BMC at %s: %v", url, cause)
+	}
+	p.set(v1alpha3.MachineOperationTargetConditionBMCAvailable, false, reasonUnreachable, cause.Error())
+	troubled := p.condition(v1alpha3.MachineOperationTargetConditionBMCAvailable).LastTransitionTime
+	if p.BootMedia != nil {
+		p.BootMedia.ReadinessStartedAt = &troubled
+	}
+	if p.job.overdue(since(&troubled), p.timeouts.BMC) {
+		return fail(reasonUnreachable, "the BMC at %s has been of no use for %s: %v", url, p.timeouts.BMC, cause)
+	}
+	p.say("waiting for the BMC: %v", cause)
+	return nil
+}
