@@ -116,6 +116,7 @@ func TestControllerHoldsNoMoreThanItNeeds(t *testing.T) {
 	controller := clientFor(t, c, config)
 	for what, err := range map[string]error{
 		"read others' Secrets": controller.List(ctx, &corev1.SecretList{}, client.InNamespace("kube-system")),
+		"read BMC passwords":   controller.Get(ctx, client.ObjectKey{Namespace: clusterconfig.MetalNamespace, Name: "any"}, &corev1.Secret{}),
 		"edit a spec":          controller.Patch(ctx, machineNamed("any"), mergePatch(`{}`)),
 		"delete a Machine":     controller.Delete(ctx, machineNamed("any")),
 		"list pods":            controller.List(ctx, &corev1.PodList{}),

@@ -132,13 +132,12 @@ func TestOperationThatCannotRunFails(t *testing.T) {
 		spec         opSpec
 		reason, says string
 	}{
-		{opSpec{MachineRef: w.name, OperationKind: "HostPowerOff"}, "NoExecutor", "BMC"},
+		{opSpec{MachineRef: w.name, OperationKind: "HostPowerOff"}, "NoExecutor", "has no spec.host.netboot"},
 		{opSpec{MachineRef: w.name, OperationKind: "NodeReboot", Parameters: map[string]string{"drian": "true"}}, "InvalidParameters", "drian"},
 		{opSpec{MachineRef: w.name, OperationKind: "NodeReboot", StartDeadlineSeconds: new(int32(1))}, "StartDeadlineExceeded", "within 1s"},
 		{opSpec{MachineRef: "no-such", OperationKind: "NodeReboot"}, "MachineNotFound", "no-such does not exist"},
 		{opSpec{MachineRef: "not/a name%", OperationKind: "NodeReboot"}, "MachineNotFound", "does not exist"},
 		{opSpec{MachineRef: left.name, OperationKind: "AgentReset"}, "HostReset", "was reset"},
-		{opSpec{MachineSelector: nobody, OperationKind: "HostReplace"}, "NoExecutor", "HostReplace"},
 		{opSpec{MachineSelector: nobody, OperationKind: "NodeReboot"}, "NoMachines", "matches no Machine"},
 		{opSpec{MachineSelector: nonsense, OperationKind: "NodeReboot"}, "InvalidSelector", "Near"},
 		// Its Machine is applied just after it.

@@ -27,12 +27,14 @@ func TestInstallation(t *testing.T) {
 		{"DNS", installFindsDNS},
 		{"ranges", installFindsRanges},
 		{"controller kubeconfig", installWritesKubeconfig},
+		{"metal", installSwitchesMetalOn},
 		{"node port", installBehindNodePort},
 		{"stuck rollout", installExplainsAStuckRollout},
 		{"load balancer", installBehindLoadBalancer},
 		{"host network", installOnHostNetwork},
 		{"versions", installKeepsToVersions},
 		{"leftovers", installRemovesLeftovers},
+		{"metal sites", installDeploysMetalForEachSite},
 		{"uninstall", uninstallLosesNothing},
 		{"again", installFromNothing},
 		{"signing", installTriesOutSigning},
@@ -183,7 +185,7 @@ func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {
 	pluginSays(t, c, []string{"uninstall"}, 1, "Machines exist: a, b, c, d, e and 2 more")
 	pluginSays(t, c, []string{"uninstall", "--force"}, 1, "Machines exist")
 	c.Kubectl(t, "delete", "machines", "--all")
-	pluginSays(t, c, []string{"uninstall"}, 1, "lost:\n  machineconfigurations: shops\n  machineconfigurationversions: shops-v1\n  Secret berth-system/logins\nSave")
+	pluginSays(t, c, []string{"uninstall"}, 1, "lost:\n  machineconfigurations: shops\n  machineconfigurationversions: shops-v1\n  Secret berth-system/logins\n  Secret berth-metal/bmc\nSave")
 	c.Kubectl(t, "-n", clusterconfig.Namespace, "create", "configmap", "notes")
 	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "create", "serviceaccount", "tool")
 	c.Apply(t, `apiVersion: v1
@@ -196,12 +198,12 @@ kind: PersistentVolumeClaim
 metadata: {name: data, namespace: berth-machines}
 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
 	pluginSays(t, c, []string{"uninstall"}, 1,
-		"logins\n  ConfigMap berth-system/notes\n  Pod berth-machines/tool\n  PersistentVolumeClaim berth-machines/data\nSave")
+		"logins\n  ConfigMap berth-system/notes\n  Pod berth-machines/tool\n  PersistentVolumeClaim berth-machines/data\n  Secret berth-metal/bmc\nSave")
 	// The lab runs no controller that would release the claim.
 	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "patch", "pvc", "data", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 
 	c.Apply(t, header+`kind: MachineOperation
-metadata: {name: held, finalizers: [berth.unbounded-cloud.io/record-update, berth.unbounded-cloud.io/record-result]}
+metadata: {name: held, finalizers: [berth.unbounded-cloud.io/record-update, berth.unbounded-cloud.io/record-result, berth.unbounded-cloud.io/boot-media]}
 spec: {machineRef: a, operationKind: NodeRepave}`)
 
 	// A finalizer holds up the first try, as any interruption might.

@@ -273,7 +273,7 @@ func TestMachineFindsItsConfiguration(t *testing.T) {
 	for _, field := range []string{"machineSelector", "template.kubernetes.version", "updateStrategy.maxUnavailable", "updateStrategy.maintenance.timeZone"} {
 		z.says(v1alpha3.ConfigurationConditionAccepted, "InvalidValues", "spec."+field+": ")
 	}
-	z.says(v1alpha3.ConfigurationConditionUnsupported, "UnsupportedFields", "spec.template.host")
+	z.says(v1alpha3.ConfigurationConditionUnsupported, "AllSupported", "")
 	editMachine(t, c, m.name, `{"spec":{"agent":{"image":"unread"}}}`)
 	z.gives(m.name, 1)
 	z.has("1*:1")
