@@ -55,6 +55,7 @@ spec:
         dyn(variables.after.?conditions.orValue([]).filter(c, c.type in variables.conditions)),
         dyn(variables.targets),
         dyn(variables.targets.map(t, t.?bootMedia.orValue(dyn({})))),
+        dyn(variables.targets.map(t, t.?bootMedia.?claim.orValue(dyn({})))),
         dyn(variables.targets.map(t, t.?input.?providerRef.orValue(dyn({}))))] +
         variables.targets.map(t, t.?conditions.orValue(dyn([])))
   validations:

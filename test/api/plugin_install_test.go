@@ -27,7 +27,6 @@ func TestInstallation(t *testing.T) {
 		{"DNS", installFindsDNS},
 		{"ranges", installFindsRanges},
 		{"controller kubeconfig", installWritesKubeconfig},
-		{"metal", installSwitchesMetalOn},
 		{"node port", installBehindNodePort},
 		{"stuck rollout", installExplainsAStuckRollout},
 		{"load balancer", installBehindLoadBalancer},
@@ -170,6 +169,7 @@ func installWritesKubeconfig(t *testing.T, c *lab.ControlPlane) {
 	// The controller makes its CA, which uninstall must later know for Berth's own.
 	succeed(t, os.Symlink(path, c.ControllerKubeconfig))
 	c.StartController(t)
+	t.Run("metal", func(t *testing.T) { installSwitchesMetalOn(t, c) })
 }
 
 func uninstallLosesNothing(t *testing.T, c *lab.ControlPlane) {

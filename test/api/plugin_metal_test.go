@@ -19,7 +19,6 @@ import (
 // These are steps of TestInstallation.
 
 func installSwitchesMetalOn(t *testing.T, c *lab.ControlPlane) {
-	c.StartController(t)
 	declareMachine(t, c, "early", "{pxe: {image: registry.test/os}}")
 	early := placeOrder(t, c, opSpec{MachineRef: "early", OperationKind: "HostReplace"})
 	awaitFailure(t, c, early, "NoExecutor", "kubectl berth install --metal")
