@@ -1,4 +1,8 @@
 // Command berth-controller vouches for hosts and keeps the books on Machines.
+//
+// The certificates of old BMCs may have negative serial numbers.
+//
+//go:debug x509negativeserial=1
 package main
 
 import (

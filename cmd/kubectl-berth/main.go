@@ -1,4 +1,8 @@
 // Command kubectl-berth is `kubectl berth`, the operator's side of Berth.
+//
+// The certificates of old BMCs may have negative serial numbers.
+//
+//go:debug x509negativeserial=1
 package main
 
 import (

@@ -18,7 +18,7 @@ const (
 	PathHello = "/v1/hello"
 	// PathClaim takes a Claim and answers with a Seed. Only after that answer may a disk be written to.
 	PathClaim = "/v1/claim"
-	// PathDisk serves the gzip stream of the disk image, with Range.
+	// PathDisk serves the gzip stream of the disk image, with Range, also ahead of the claim.
 	PathDisk = "/v1/disk"
 	// PathProgress takes a Progress, every few seconds.
 	PathProgress = "/v1/progress"
@@ -59,6 +59,9 @@ type Plan struct {
 	Image      Image  `json:"image"`
 	// SeedSize is the room that the Seed needs on the disk, behind the image.
 	SeedSize int64 `json:"seedSize,omitempty"`
+	// Ignition says that the Seed will be an Ignition config, so that an image with no place for one is refused before
+	// the claim.
+	Ignition bool `json:"ignition,omitempty"`
 }
 
 // Image describes what PathDisk serves.

@@ -124,6 +124,9 @@ func (p *pass) tell(ctx context.Context, order func(context.Context) error) erro
 	if err := p.save(ctx, p.client); err != nil {
 		return err
 	}
+	// An order of several requests is cut short no sooner than a single slow one could end.
+	ctx, cancel := context.WithTimeout(ctx, max(p.timeouts.BMC, time.Minute))
+	defer cancel()
 	if err := order(ctx); err != nil {
 		return bmcError{err}
 	}

@@ -43,7 +43,7 @@ func (c *caller) hello(ctx context.Context, h imaging.Hello) (plan imaging.Plan,
 		}
 		b.WithoutTPM = h.EKHash == ""
 		rendered, err := c.seed(ctx, r, m)
-		plan = imaging.Plan{TargetDisk: b.Netboot.TargetDisk, Image: images.disk.Image, SeedSize: seed.Size(rendered)}
+		plan = imaging.Plan{TargetDisk: b.Netboot.TargetDisk, Image: images.disk.Image, SeedSize: seed.Size(rendered), Ignition: rendered.Ignition != nil}
 		if b.Claim != nil { // A later attempt may see other disks, and must not spoil a second one.
 			plan.TargetDisk = b.Claim.Disk
 		}
