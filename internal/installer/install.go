@@ -127,12 +127,18 @@ func (in installation) carryOut(ctx context.Context, plan imaging.Plan) error {
 	defer reporter.Wait()
 	defer stop(nil)
 
+	var home ignitionHome
+	if plan.Ignition {
+		if home, err = in.findIgnitionHome(ctx, plan.Image); err != nil {
+			return err
+		}
+	}
 	image, err := openImage(ctx, in.server, plan.Image)
 	if err != nil {
 		return err
 	}
 	defer image.close()
-	if err := image.table.suits(disk, plan.SeedSize > 0); err != nil {
+	if err := image.table.suits(disk, !plan.Ignition); err != nil {
 		return err
 	}
 
@@ -141,7 +147,7 @@ func (in installation) carryOut(ctx context.Context, plan imaging.Plan) error {
 		return err
 	}
 	reporter.Go(func() { stop(in.reportProgress(ctx, target, plan.Image.DiskSize)) })
-	plant, err := in.prepareSeed(ctx, seed, plan, image.table, target)
+	plant, err := prepareSeed(seed, plan, home, image.table, target)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package installer
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -20,28 +19,24 @@ const seedLabel = "CIDATA"
 
 // seedRoom is the size of a partition for so many bytes of files.
 func seedRoom(content int64) int64 {
-	if content <= 0 {
-		return 0
-	}
 	return roundUp(content, mib) + mib
 }
 
 // prepareSeed does all that can be done while the disk is whole, and returns the step that follows the image.
-func (in installation) prepareSeed(ctx context.Context, seed imaging.Seed, plan imaging.Plan, table *table, t *target) (plant func() error, err error) {
-	if len(seed.Ignition) > 0 {
-		home, err := in.findIgnitionHome(ctx, plan.Image)
-		return func() error { return home.plant(t, seed.Ignition) }, err
+func prepareSeed(seed imaging.Seed, plan imaging.Plan, home ignitionHome, table *table, t *target) (plant func() error, err error) {
+	if plan.Ignition && len(seed.Ignition) > 0 {
+		return func() error { return home.plant(t, seed.Ignition) }, nil
 	}
-	if len(seed.NoCloud) == 0 {
-		return nil, errors.New("the server sent no seed that this installer knows; use the netboot image of the controller's release")
+	if plan.Ignition || len(seed.NoCloud) == 0 {
+		return nil, errors.New("the seed is not of the kind that the plan announced; use the netboot image of the controller's release")
 	}
-	content := int64(1)
+	var content int64
 	for _, f := range seed.NoCloud {
 		content += int64(len(f.Content))
 	}
 	// The user's data may have grown since the plan was made.
 	size := seedRoom(max(content, plan.SeedSize))
-	if err := errors.Join(checkRoom(t.Disk, plan.Image, size), table.suits(t.Disk, true)); err != nil {
+	if err := checkRoom(t.Disk, plan.Image, size); err != nil {
 		return nil, err
 	}
 	volume, err := noCloudVolume(seed.NoCloud, size, table.sectorSize)
