@@ -151,9 +151,11 @@ func TestMetalControllerHoldsNoMoreThanItNeeds(t *testing.T) {
 	labelled := map[string]string{"app.kubernetes.io/managed-by": clusterconfig.MetalAccount}
 	const pin, hold = `{"redfish": {"certFingerprint": "sha256:1"}}`, `{"finalizers": ["` + v1alpha3.FinalizerBootMedia + `"]}`
 
+	const largeDisk = `{"targets": [{"machineRef": "m", "bootMedia": {"id": "1", "phase": "Installing", "machineUID": "1", "netboot": {"image": "os"},
+		"claim": {"disk": "/dev/sda", "installerBootID": "1", "heardAt": "2026-01-01T00:00:00Z", "written": 99000000000}}}]}`
 	token := newToken(labelled)
 	for _, err := range []error{
-		status(s.metal, machineNamed(w.name), pin), status(s.metal, own.DeepCopy(), `{"message": "x"}`),
+		status(s.metal, machineNamed(w.name), pin), status(s.metal, own.DeepCopy(), `{"message": "x"}`), status(s.metal, own.DeepCopy(), largeDisk),
 		metadata(s.metal, hold), metadata(s.metal, `{"finalizers": null}`), s.metal.Create(ctx, token), s.metal.Delete(ctx, token),
 	} {
 		succeed(t, err)
