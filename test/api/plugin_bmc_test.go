@@ -215,5 +215,5 @@ func TestAcceptPinsTheRefusedCertificate(t *testing.T) {
 	said := pluginSays(t, c, accept("--yes"), 1, "spec.pxe.redfish.certFingerprint is set").Stderr
 	wantPins(fresh, third)
 	c.Kubectl(t, "patch", "machine", name, "--type", "json", "-p", regexp.MustCompile(`\[.*\]`).FindString(said))
-	pluginSays(t, c, accept("--yes"), 0, "pinned:  "+third, "no other certificate")
+	pluginSays(t, c, accept("--yes"), 0, "pinned:  "+third, "refused: none", "no other certificate")
 }

@@ -68,9 +68,12 @@ func (a *acceptance) run(c *cluster, name string) error {
 	if bmc == nil {
 		return fmt.Errorf("there is no BMC in %s.redfish of Machine %s", netbootField(m), name)
 	}
-	wanted := cmp.Or(a.fingerprint, pins.RefusedFingerprint)
 	inSpec, _ := redfish.ParseFingerprint(bmc.CertFingerprint) // The API server has checked it.
 	pinned := cmp.Or(inSpec, pins.CertFingerprint)
+	if pins.RefusedFingerprint == pinned {
+		pins.RefusedFingerprint = "" // It has been accepted by an edit of the spec.
+	}
+	wanted := cmp.Or(a.fingerprint, pins.RefusedFingerprint)
 	say(a.cmd, "The BMC of Machine %s, at %s\n  pinned:  %s\n  refused: %s", name, printable(bmc.URL),
 		printable(cmp.Or(pinned, "none yet")), printable(cmp.Or(pins.RefusedFingerprint, "none")))
 
