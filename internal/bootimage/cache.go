@@ -197,7 +197,7 @@ func (c *Cache) reserve(e *entry, more int64) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if more > c.limit-e.size {
-		return c.tooLarge(uint64(e.size + more)) //nolint:gosec // Unsigned, the sum cannot overflow.
+		return c.tooLarge(uint64(e.size + more)) // Unsigned, the sum cannot overflow.
 	}
 	if err := c.makeRoom(more); err != nil {
 		return err

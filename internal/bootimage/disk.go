@@ -88,7 +88,7 @@ func inflate(stream *bufio.Reader, limit int64) (int64, error) {
 		return 0, damaged(err)
 	case size > limit:
 		return 0, fmt.Errorf("inflates to more than the limit of %s; shrink the disk, and let the OS grow it at its first boot", readable(limit))
-	case uint64(size) < needed: //nolint:gosec // A count of bytes is not negative.
+	case uint64(size) < needed:
 		return 0, fmt.Errorf("inflates to %d bytes, but its partition table is for %d; it was cut short before it was compressed", size, needed)
 	}
 	return size, nil
@@ -124,7 +124,7 @@ func extent(head []byte) (size uint64) {
 	for _, sector := range []int{512, 4096} {
 		if has(head, sector, "EFI PART") {
 			last := min(binary.LittleEndian.Uint64(head[sector+gptBackup:]), 1<<50)
-			return (last + 1) * uint64(sector) //nolint:gosec // It is one of two constants.
+			return (last + 1) * uint64(sector)
 		}
 	}
 	if !has(head, mbrEnd, "\x55\xaa") {

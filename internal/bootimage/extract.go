@@ -66,7 +66,7 @@ func (w *work) extract(ctx context.Context, origin *oci.Origin, layers []v1.Desc
 			break
 		}
 		if layer.Size > w.cache.limit {
-			return w.cache.tooLarge(uint64(layer.Size)) //nolint:gosec // It is above the limit, so above zero.
+			return w.cache.tooLarge(uint64(layer.Size))
 		}
 		settled, err := w.search(ctx, origin, layer, open)
 		if err != nil {

@@ -126,7 +126,7 @@ type testRegistry struct {
 }
 
 func newRegistry(t *testing.T) *testRegistry {
-	reg, real := &testRegistry{gets: map[string]int{}}, registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	reg, handler := &testRegistry{gets: map[string]int{}}, registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	reg.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		reg.mu.Lock()
 		gate := reg.gate
@@ -135,7 +135,7 @@ func newRegistry(t *testing.T) *testRegistry {
 		}
 		reg.mu.Unlock()
 		if gate == nil || !gate(w, r) {
-			real.ServeHTTP(w, r)
+			handler.ServeHTTP(w, r)
 		}
 	}))
 	t.Cleanup(reg.Close)

@@ -1,5 +1,5 @@
-// Package bench measures Berth against its peers on real hosts, and prints one table. It fails only if a measure cannot
-// be taken, never because of a figure.
+// Package bench measures Berth against its peers and its targets, and prints the figures. It fails only if a measure
+// cannot be taken, never because of a figure.
 package bench
 
 import (
@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -41,21 +42,30 @@ func TestBench(t *testing.T) {
 		t.Fatal("-rounds must be 1 or more")
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "\nMedian (least to most) of %d rounds, on %d cores with a load of %s at the start\n\n", *rounds, runtime.NumCPU(), load())
+	fmt.Fprintf(&text, "\nOn %d cores, with a load of %s at the start\n\n", runtime.NumCPU(), load())
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "MEASURE\tBERTH\tPEER\tAGAINST\tRATIO\tTARGET")
+	heading := sync.OnceFunc(func() {
+		fmt.Fprintf(table, "Median (least to most) of %d rounds\nMEASURE\tBERTH\tPEER\tAGAINST\tRATIO\tTARGET\n", *rounds)
+	})
 	for _, m := range measures {
 		t.Run(m.name, func(t *testing.T) {
 			berth, peer := m.take(t)
-			ratio, verdict := berth.median()/peer.median(), "met"
-			if ratio > m.target {
-				verdict = "MISSED"
-			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.2f\tat most %g: %s\n", m.name, berth, peer, m.peer, ratio, m.target, verdict)
+			ratio := berth.median() / peer.median()
+			heading()
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.2f\tat most %g: %s\n", m.name, berth, peer, m.peer, ratio, m.target, verdict(ratio <= m.target))
 		})
 	}
+	fmt.Fprintln(table)
+	t.Run("metal-memory", func(t *testing.T) { metalMemory(t, table) })
 	table.Flush()
 	fmt.Println(text.String())
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "MISSED"
 }
 
 // take runs the sides in turn, so that a change in the machine's load falls on both. The first round only warms caches.
