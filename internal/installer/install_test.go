@@ -186,6 +186,18 @@ func TestBadStreamLeavesNoTable(t *testing.T) {
 	}
 }
 
+func TestFailedWriteLeavesNoTable(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, partitioned(t, imageSize, gptLayout))
+	dir := t.TempDir()
+	command(t, "", "mount", "-t", "tmpfs", "-o", "size=4m", "thin", dir)
+	defer command(t, "", "umount", "--lazy", dir)
+	r.host.Disks[0].Path = filepath.Join(dir, "disk")
+	check(t, errors.Join(os.WriteFile(r.path(), r.old[:headSize], 0o600), os.Truncate(r.path(), diskSize)))
+	r.fails(imaging.ReasonWriteFailed, "no space left")
+	r.hasNoTable()
+}
+
 func TestResumesAndRepeats(t *testing.T) {
 	t.Parallel()
 	image := partitioned(t, imageSize, gptLayout)

@@ -5,12 +5,15 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/server4"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-project/berth/internal/imaging"
 )
@@ -66,4 +69,35 @@ address add 192.0.2.1/32 dev port2
 	contains(t, describeCards(links), "02:00:00:00:00:09 is missing", "02:00:00:00:00:03 has no link", must(net.InterfaceByName("other")).HardwareAddr.String()+" is not in use")
 	command(t, "", "ip", "link", "set", "port3", "up")
 	await("default via 203.0.113.1 dev unplugged metric 100")
+}
+
+func TestTriesEachCardWhenTheFirstRouteLeadsNowhere(t *testing.T) {
+	t.Parallel()
+	command(t, `netns add far
+link add storage type veth peer name deaf netns far
+link add uplink type veth peer name router netns far
+link set storage up
+link set uplink up
+address add 10.1.0.2/24 dev storage
+address add 10.2.0.2/24 dev uplink
+route add 10.3.0.0/24 via 10.1.0.1 metric 100
+route add 10.3.0.0/24 via 10.2.0.1 metric 101
+`, "ip", "-batch", "-")
+	defer command(t, "link delete storage\nlink delete uplink\nnetns delete far\n", "ip", "-batch", "-")
+	command(t, "link set deaf up\nlink set router up\naddress add 10.2.0.1/24 dev router\naddress add 10.3.0.1/32 dev router\n", "ip", "-netns", "far", "-batch", "-")
+	listening := make(chan net.Listener)
+	go func() {
+		runtime.LockOSThread() // The thread ends with the goroutine.
+		far := must(os.Open("/run/netns/far"))
+		defer far.Close()
+		must(0, unix.Setns(int(far.Fd()), unix.CLONE_NEWNET))
+		listening <- must(net.Listen("tcp", "10.3.0.1:0"))
+	}()
+	listener := <-listening
+	defer listener.Close()
+
+	conn, err := dial(t.Context(), listener.Addr().String(), []string{"uplink", "storage"})
+	check(t, err)
+	defer conn.Close()
+	contains(t, conn.LocalAddr().String(), "10.2.0.2:")
 }
