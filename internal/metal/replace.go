@@ -220,11 +220,23 @@ func (p *pass) boot(ctx context.Context, images *images) error {
 		p.say("trying again, since the installer claimed no disk within %s: %s", limit, sofar)
 		p.beginAttempt()
 	case p.Input.Redfish == nil:
+		p.doubtNetboot(heard)
 		return fail(reasonNeverBooted, "the installer claimed no disk within %s: %s", limit, sofar)
 	default:
+		p.doubtNetboot(heard)
 		return fail(reasonNeverBooted, "the installer claimed no disk in %d boots of %s each: %s", b.BootAttempts, limit, sofar)
 	}
 	return nil
+}
+
+// doubtNetboot has the next operation fetch a netboot image again if a host got its loader and came no further. A
+// damaged copy in the cache would show in no other way.
+func (p *pass) doubtNetboot(h heard) {
+	if images := p.job.heldImages(); images != nil && h.loaderSent {
+		if err := images.netboot.Discard(); err != nil {
+			p.log.Warn("cannot drop an image from the cache", "image", images.netboot.Ref, "error", err)
+		}
+	}
 }
 
 // bootSoFar says how far a boot has come, and so where to look if it comes no further.
