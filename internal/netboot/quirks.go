@@ -51,8 +51,9 @@ var quirks = struct {
 	nameEnd:    "\x00",
 	strayBytes: "\xff",
 	// Some HP and Dell ROMs never join a proxy's offer to the other server's, and ask for ever. Option 43 sways whether
-	// a ROM turns to port 4011, so it is not sent, and both ports name the file. TestFruitlessOffersAreReported.
-	fruitlessOffers: 5,
+	// a ROM turns to port 4011, so it is not sent, and both ports name the file. PXE asks four times before it gives up.
+	// TestFruitlessOffersAreReported.
+	fruitlessOffers: 4,
 	// UEFI starts each transfer twice, and breaks off the first, once it knows the size, with TFTP's error 8. This is
 	// how the library words that. TestTFTP.
 	sizeProbe: "code=8,",
