@@ -2,13 +2,9 @@ package metal
 
 import (
 	"context"
-	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,9 +13,7 @@ import (
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/imaging"
-	"github.com/berth-project/berth/internal/jointoken"
 	"github.com/berth-project/berth/internal/metal/order"
-	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/seed"
 	"github.com/berth-project/berth/internal/userdata"
 )
@@ -121,30 +115,4 @@ func getNamed(ctx context.Context, live client.Reader, field, namespace, name st
 		return fail(reasonInvalidSpec, "%s: %s/%s holds a metal controller's own keys", field, namespace, name)
 	}
 	return err
-}
-
-// needsToken is false for a Machine that knows its host's TPM, and admits no other.
-func needsToken(m *v1alpha3.Machine) bool { return len(order.Keys(m)) == 0 }
-
-// issueToken makes the token in the seed admit one host, to this Machine.
-func (s *site) issueToken(ctx context.Context, r *record, m *v1alpha3.Machine) error {
-	if !needsToken(m) {
-		return nil
-	}
-	life := operation.RunLimit(operation.Parameters{Metal: r.timeouts}) // The operation's end deletes it long before.
-	secret, err := jointoken.SecretFor(s.keys.joinToken(r.op.UID), jointoken.Spec{Machine: m.Name, Uses: 1, ExpiresAt: time.Now().UTC().Add(life)})
-	if err != nil {
-		return err
-	}
-	secret.Labels = map[string]string{managedBy: clusterconfig.MetalAccount}
-	secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1alpha3.GroupVersion.String(), Kind: "MachineOperation", Name: r.op.Name, UID: r.op.UID}}
-	if err := client.IgnoreAlreadyExists(s.client.Create(ctx, secret, fieldOwner)); err != nil {
-		return fmt.Errorf("make a join token: %w", err)
-	}
-	return nil
-}
-
-func (s *site) withdrawToken(ctx context.Context, op types.UID) error {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: clusterconfig.Namespace, Name: jointoken.SecretName(s.keys.joinToken(op).ID)}}
-	return client.IgnoreNotFound(s.client.Delete(ctx, secret))
 }
