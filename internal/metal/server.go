@@ -130,12 +130,24 @@ func (s *site) identify(req *http.Request) (*caller, error) {
 	}
 	c := &caller{site: s, job: s.jobs.of(ops[0].Spec.MachineRef), cached: newRecord(&ops[0]), secret: secret}
 	switch {
+	case req.URL.Path == imaging.PathHello && c.cacheLags():
+		return nil, errNotReady
 	case c.cached.BootMedia == nil || !c.holdsSecretOf(c.cached, req.URL.Path == imaging.PathFirstBoot):
 		return nil, errGone
 	case c.job == nil || !c.job.isFor(ops[0]):
 		return nil, errNotReady
 	}
 	return c, nil
+}
+
+// cacheLags reports whether another attempt is on offer than the cache knows of, so that a good secret may look wrong.
+func (c *caller) cacheLags() bool {
+	if c.job == nil || c.job.uid != c.cached.op.UID || c.cached.BootMedia == nil {
+		return false
+	}
+	c.jobs.mu.RLock()
+	defer c.jobs.mu.RUnlock()
+	return c.job.boot != nil && c.job.boot.ID != c.keys.bootID(c.job.uid, c.cached.BootMedia.ID)
 }
 
 func (c *caller) holdsSecretOf(r *record, reporter bool) bool {
