@@ -22,6 +22,8 @@ func (c *ControlPlane) InstallMetal(extraFlags ...string) error {
 type Metal struct {
 	// BootURL serves loaders and ISOs, InstallerURL the installer, HealthURL /readyz and MetricsURL /metrics.
 	BootURL, InstallerURL, HealthURL, MetricsURL string
+	// CacheDir holds its images.
+	CacheDir string
 
 	plane *ControlPlane
 	args  []string
@@ -50,7 +52,7 @@ func (c *ControlPlane) NewMetal(site string, extraFlags ...string) (*Metal, erro
 	}
 	return &Metal{
 		BootURL: "http://" + boot, InstallerURL: "https://" + installer, HealthURL: "http://" + health, MetricsURL: "http://" + metrics,
-		plane: c, args: args,
+		CacheDir: cache, plane: c, args: args,
 	}, nil
 }
 
