@@ -20,6 +20,8 @@ import (
 	"github.com/berth-project/berth/internal/textfile"
 )
 
+const managedByLabel = "app.kubernetes.io/managed-by"
+
 // account is the ServiceAccount of a program that may run beside the cluster.
 type account struct {
 	namespace, name, program string
@@ -94,7 +96,9 @@ func (c *cluster) writeKubeconfig(ctx context.Context, a account, path string, t
 
 func (c *cluster) tokenOf(ctx context.Context, a account, timeout time.Duration) (token string, err error) {
 	secrets := c.core.Secrets(a.namespace)
+	// The metal controller sends no Secret with its own label to a BMC, whatever a Machine names.
 	want := corev1apply.Secret(a.tokenSecret, a.namespace).
+		WithLabels(map[string]string{managedByLabel: a.name}).
 		WithType(corev1.SecretTypeServiceAccountToken).
 		WithAnnotations(map[string]string{corev1.ServiceAccountNameKey: a.name})
 	if _, err := secrets.Apply(ctx, want, metav1.ApplyOptions{FieldManager: fieldManager, Force: true}); err != nil {

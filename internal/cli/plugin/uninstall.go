@@ -130,8 +130,7 @@ func (c *cluster) lodgers(ctx context.Context, namespace string) (lines string, 
 	labels := "!" + manifests.OptionalLabel
 	switch namespace {
 	case clusterconfig.MetalNamespace:
-		secrets = "metadata.name!=" + metalAccount.tokenSecret
-		labels += ",app.kubernetes.io/managed-by!=" + clusterconfig.MetalAccount
+		labels += "," + managedByLabel + "!=" + clusterconfig.MetalAccount
 	case clusterconfig.Namespace:
 		secrets = fmt.Sprintf("type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerAccount.tokenSecret)
 		configMaps += fmt.Sprintf(",metadata.name!=%s,metadata.name!=%s", clusterconfig.CAName, clusterconfig.ConfigMap)
