@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
@@ -35,7 +36,7 @@ func refusedByBMC(err error) bool {
 func (p *pass) bmc(ctx context.Context) (*redfish.System, error) {
 	j := p.job
 	// Each save brings the reconciler back at once.
-	if p.condition(v1alpha3.MachineOperationTargetConditionBMCAvailable).Status == metav1.ConditionFalse && time.Since(j.lookedAt) < poll {
+	if p.bmcTroubled() && time.Since(j.lookedAt) < poll {
 		return nil, nil
 	}
 	j.lookedAt = time.Now()
@@ -141,6 +142,20 @@ func (p *pass) bmcAnswered() {
 	}
 }
 
+func (r *record) bmcTroubled() bool {
+	return r.condition(v1alpha3.MachineOperationTargetConditionBMCAvailable).Status == metav1.ConditionFalse
+}
+
+// forgiveBMC gives it its full time again.
+func (r *record) forgiveBMC() {
+	meta.RemoveStatusCondition(&r.Conditions, v1alpha3.MachineOperationTargetConditionBMCAvailable)
+}
+
+func (p *pass) hangUp() {
+	p.logOut(p.job)
+	p.BMCSession = ""
+}
+
 // weighBMC returns the failure that a BMC's error amounts to, or nil while it is worth waiting for.
 func (p *pass) weighBMC(ctx context.Context, cause error) error {
 	url := p.Input.Redfish.URL
@@ -166,6 +181,9 @@ func (p *pass) weighBMC(ctx context.Context, cause error) error {
 		p.BootMedia.ReadinessStartedAt = &troubled
 	}
 	if p.job.overdue(since(&troubled), p.timeouts.BMC) {
+		if p.hasMedia() && errors.Is(cause, redfish.ErrBusy) { // It answers, so the next stage of the cleanup has a chance.
+			p.forgiveBMC()
+		}
 		return fail(reasonUnreachable, "the BMC at %s has been of no use for %s: %v", url, p.timeouts.BMC, cause)
 	}
 	p.say("waiting for the BMC: %v", cause)

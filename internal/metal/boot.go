@@ -63,7 +63,7 @@ func (p *pass) doubtNetboot(h heard) {
 func (p *pass) bootSoFar(h heard) (text string) {
 	b := p.BootMedia
 	switch media := b.Netboot.TargetBootProtocol() == v1alpha3.PXEBootProtocolVirtualMedia; {
-	case b.LoaderStartedAt != nil && !b.LoaderStartedAt.Before(b.PhaseStartedAt):
+	case p.installerCalled():
 		text = "it has called in, and is looking for the disk"
 	case media && !h.loaderSent:
 		text = "the BMC has not read the ISO from " + b.SourceServer
@@ -80,6 +80,12 @@ func (p *pass) bootSoFar(h heard) (text string) {
 		text += " (" + h.trouble + ")"
 	}
 	return text
+}
+
+// installerCalled reports whether the installer of the present boot has said hello, and has yet to claim a disk.
+func (r *record) installerCalled() bool {
+	b := r.BootMedia
+	return b.Phase == v1alpha3.BootMediaBooting && b.LoaderStartedAt != nil && !b.LoaderStartedAt.Before(b.PhaseStartedAt)
 }
 
 // awaitDisk waits for the installer's end, which moves the phase on.

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -42,12 +41,15 @@ func (r *record) abort(f *failure) {
 	b := r.BootMedia
 	r.set(v1alpha3.MachineOperationTargetConditionAborted, true, f.reason, f.message)
 	r.say("cleaning up: %s", f.message)
-	meta.RemoveStatusCondition(&r.Conditions, v1alpha3.MachineOperationTargetConditionBMCAvailable) // It gets its full time again.
+	r.forgiveBMC()
+	// An installer that is refused reboots. Firmware, a loader or a hung installer would stay where it is for good.
+	stranded := b.BootAttempts > 0 && (!r.installerCalled() || f.reason == reasonNeverBooted)
 	switch {
 	case b.Released || b.Phase == v1alpha3.BootMediaDetaching:
-	case r.goingOff() && r.PowerOrder != "": // The host may be on its way down, and can only be started once it is there.
+	case r.Attempts == 0, // There is nothing to undo.
+		r.goingOff() && r.PowerOrder != "": // The host may be on its way down, and can only be started once it is there.
 		b.Phase, b.PhaseStartedAt = v1alpha3.BootMediaDetaching, now()
-	case b.Claim != nil || !b.WasOn:
+	case b.Claim != nil || !b.WasOn || stranded:
 		r.enterPhase(v1alpha3.BootMediaDetaching, v1alpha3.OperationStagePoweringOff)
 	default:
 		r.enterPhase(v1alpha3.BootMediaDetaching, v1alpha3.OperationStageRestoringBoot)
@@ -64,9 +66,13 @@ func (p *pass) detach(ctx context.Context) error {
 		p.release()
 		return nil
 	}
+	if p.over() && p.goingOff() { // It was given up on long ago, and somebody may have put the host to work since.
+		p.leaveStage()
+		return nil
+	}
 	if p.Stage != v1alpha3.OperationStageRestoringBoot {
 		grace := p.grace()
-		if b.LoaderStartedAt != nil {
+		if b.LoaderStartedAt != nil && !b.WasOn {
 			grace = 0
 		}
 		reached, err := p.reachPower(ctx, grace)
@@ -90,9 +96,8 @@ func (p *pass) detach(ctx context.Context) error {
 func (p *pass) restoreBoot(ctx context.Context, system *redfish.System) (err error) {
 	if b := p.BootMedia; b.Netboot.TargetBootProtocol() == v1alpha3.PXEBootProtocolVirtualMedia {
 		err = system.Eject(ctx, func(image string) bool { return strings.Contains(image, p.keys.bootPrefix(p.op.UID)) })
-		if errors.Is(err, redfish.ErrUnsupported) { // It has no slot, and so nothing in one.
-			err = nil
-		} else if err != nil && !refusedByBMC(bmcError{err}) {
+		// A drive that will not let go is all the more reason to clear the override.
+		if err != nil && !errors.Is(err, redfish.ErrBusy) && !refusedByBMC(bmcError{err}) {
 			return err
 		}
 	}
@@ -116,16 +121,24 @@ func (p *pass) leaveStage() {
 }
 
 func (p *pass) giveUpStage(f *failure) {
+	p.leaveByHand(f)
+	p.leaveStage()
+}
+
+// leaveByHand adds the present stage to what the operator has to finish.
+func (r *record) leaveByHand(f *failure) {
 	left := "eject any virtual media and clear the boot override"
-	if p.goingOff() || p.goingOn() {
+	if r.goingOff() || r.goingOn() {
 		left = "check the host's power"
 	}
-	if earlier := p.condition(v1alpha3.MachineOperationTargetConditionCleanedUp); earlier.Status == metav1.ConditionFalse {
+	if earlier := r.condition(v1alpha3.MachineOperationTargetConditionCleanedUp); earlier.Status == metav1.ConditionFalse {
 		before, _, _ := strings.Cut(strings.TrimPrefix(earlier.Message, byHand), because)
+		if strings.Contains(before, left) {
+			return
+		}
 		left = before + ", and " + left
 	}
-	p.set(v1alpha3.MachineOperationTargetConditionCleanedUp, false, f.reason, byHand+left+because+f.message)
-	p.leaveStage()
+	r.set(v1alpha3.MachineOperationTargetConditionCleanedUp, false, f.reason, byHand+left+because+f.message)
 }
 
 const (
@@ -138,14 +151,14 @@ func (p *pass) release() {
 	b := p.BootMedia
 	p.jobs.offer(p.job, nil, nil)
 	p.job.dropImages()
-	p.logOut(p.job)
-	p.BMCSession, b.Cleaned, b.CleanedAt, b.Released = "", true, now(), true
+	p.hangUp()
+	b.Cleaned, b.CleanedAt, b.Released = true, now(), true
 	if left := p.condition(v1alpha3.MachineOperationTargetConditionCleanedUp); left.Status == metav1.ConditionFalse {
 		p.log.Warn(left.Message, "operation", p.op.Name, "machine", p.MachineRef)
 		// A deleted operation takes its status with it.
 		p.events.Eventf(p.op, nil, corev1.EventTypeWarning, "CleanupFailed", "HostReplace", "Machine %s: %s", p.MachineRef, fleet.Clip(left.Message, 900))
 	} else {
-		p.set(v1alpha3.MachineOperationTargetConditionCleanedUp, true, v1alpha3.ReasonSucceeded, "no media is mounted, and the host boots from its disk")
+		p.set(v1alpha3.MachineOperationTargetConditionCleanedUp, true, v1alpha3.ReasonSucceeded, "no media or boot override of this operation is left")
 	}
 	if p.holds(v1alpha3.MachineOperationTargetConditionAborted) {
 		b.Phase, b.PhaseStartedAt = v1alpha3.BootMediaReleased, now()

@@ -47,7 +47,7 @@ func (p *pass) run(ctx context.Context) error {
 			return err
 		}
 		if p.over() && !p.hasMedia() {
-			p.logOut(p.job)
+			p.hangUp()
 		}
 		if err := p.save(ctx, p.client); err != nil {
 			return err
