@@ -66,10 +66,10 @@ func (p *pass) fetchImages(ctx context.Context) (*images, error) {
 		if f, err = p.startFetch(ctx, f); err != nil {
 			return nil, err
 		}
-	}
-	select {
-	case <-f.done:
-	case <-time.After(poll / 4): // Images that are cached take no poll.
+		select {
+		case <-f.done:
+		case <-time.After(poll / 4): // Images that are cached take no poll.
+		}
 	}
 	cause := f.earlier
 	if f.isDone() {
@@ -86,6 +86,7 @@ func (p *pass) fetchImages(ctx context.Context) (*images, error) {
 		return nil, fail(reasonImageUnavailable, "%v", cause)
 	case p.job.overdue(since(p.BootMedia.PhaseStartedAt), operation.FetchLimit):
 		return nil, fail(reasonImageUnavailable, "%v", errors.Join(fmt.Errorf("the images have not arrived in %s", operation.FetchLimit), cause))
+	case p.bmcTroubled(): // Two messages would take turns, with a write each.
 	case cause != nil:
 		p.say("fetching the images again: %v", cause)
 	default:

@@ -18,7 +18,7 @@ import (
 func (p *pass) awaitNode(ctx context.Context) error {
 	b, m := p.BootMedia, p.machine
 	firstBoot := p.condition(v1alpha3.MachineOperationConditionCloudInitDone)
-	enrolled := credentialID(m) != b.Claim.FormerCredentialID
+	enrolled := credentialID(m) != "" && credentialID(m) != b.Claim.FormerCredentialID
 	if p.Stage != v1alpha3.OperationStageWaitingNode && (enrolled || p.CloudInitReported()) {
 		p.enter(v1alpha3.OperationStageWaitingNode)
 	}

@@ -154,6 +154,8 @@ func (p *pass) weigh(ctx context.Context, err error) error {
 	switch {
 	case !ok:
 		return err
+	case p.op.Spec.OperationKind == v1alpha3.OperationHostHardReboot && (p.goingOn() || p.PowerOrder != ""):
+		p.end(v1alpha3.OperationPhaseFailed, f.reason, f.message+". The host may be left off")
 	case p.BootMedia == nil:
 		p.end(v1alpha3.OperationPhaseFailed, f.reason, f.message)
 	case p.BootMedia.Phase == v1alpha3.BootMediaDetaching:

@@ -3,6 +3,7 @@ package metal
 import (
 	"context"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -56,7 +57,9 @@ func (p *pass) planReplace(ctx context.Context) error {
 func (p *pass) sharedHost(ctx context.Context, m *v1alpha3.Machine) (*v1alpha3.MachineConfigurationHostSpec, error) {
 	if desired := m.Status.DesiredConfiguration; desired != nil {
 		var version v1alpha3.MachineConfigurationVersion
-		if err := p.live.Get(ctx, client.ObjectKey{Name: desired.VersionName}, &version); err != nil {
+		if err := p.live.Get(ctx, client.ObjectKey{Name: desired.VersionName}, &version); apierrors.IsNotFound(err) {
+			return nil, waitFor("MachineConfigurationVersion " + desired.VersionName + ", which does not exist")
+		} else if err != nil {
 			return nil, err
 		}
 		return version.Spec.Template.Host, nil

@@ -59,7 +59,7 @@ func (p *pass) reachPower(ctx context.Context, grace time.Duration) (reached boo
 	if err != nil {
 		return false, bmcError{err}
 	}
-	sinceOrder := since(p.LastAttemptAt)
+	sinceOrder, underWay := since(p.LastAttemptAt), state != redfish.On && state != redfish.Off
 	switch {
 	case state == want:
 		p.bmcAnswered()
@@ -74,8 +74,10 @@ func (p *pass) reachPower(ctx context.Context, grace time.Duration) (reached boo
 		if err := p.orderPower(ctx, orderShutdown, system.Shutdown); !refusedByBMC(err) {
 			return false, err
 		}
-	case p.PowerOrder == orderShutdown && sinceOrder < grace, p.PowerOrder == order && sinceOrder < min(time.Minute, p.timeouts.BMC/3):
+	case p.PowerOrder == orderShutdown && sinceOrder < grace,
+		p.PowerOrder == order && (underWay || sinceOrder < min(time.Minute, p.timeouts.BMC/3)):
 		p.bmcAnswered()
+		p.sayOrder(p.PowerOrder)
 		return false, nil
 	}
 	give := system.PowerOn
@@ -93,15 +95,10 @@ func (p *pass) reachPower(ctx context.Context, grace time.Duration) (reached boo
 
 func (p *pass) orderPower(ctx context.Context, order string, give func(context.Context) error) error {
 	ordering, waiting := v1alpha3.OperationStagePoweringOff, v1alpha3.OperationStageWaitingOff
-	switch order {
-	case orderOn:
+	if order == orderOn {
 		ordering, waiting = v1alpha3.OperationStagePoweringOn, v1alpha3.OperationStageWaitingOn
-		p.say("powering the host on")
-	case orderShutdown:
-		p.say("asking the host to shut down; its power is cut if it has not within %s", p.timeouts.Shutdown)
-	default:
-		p.say("cutting the host's power")
 	}
+	p.sayOrder(order)
 	before, at := p.PowerOrder, p.LastAttemptAt
 	if order != before {
 		p.StageStartedAt = now()
@@ -119,4 +116,15 @@ func (p *pass) orderPower(ctx context.Context, order string, give func(context.C
 	}
 	p.Stage = waiting
 	return err
+}
+
+func (r *record) sayOrder(order string) {
+	switch order {
+	case orderOn:
+		r.say("powering the host on")
+	case orderShutdown:
+		r.say("asking the host to shut down; its power is cut if it has not within %s", r.timeouts.Shutdown)
+	default:
+		r.say("cutting the host's power")
+	}
 }

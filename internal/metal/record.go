@@ -34,8 +34,8 @@ const (
 	reasonCancelled          = "Cancelled"
 )
 
-// maxMessage bounds text that BMCs, registries and hosts have a share in.
-const maxMessage = 3000
+// maxMessage bounds text that BMCs, registries and hosts have a share in. It has room for the installer's list of disks.
+const maxMessage = 9 << 10
 
 // failure is an error that ends an operation. Any other error is tried again.
 type failure struct{ reason, message string }

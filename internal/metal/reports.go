@@ -86,9 +86,10 @@ func (c *caller) firstBoot(_ http.ResponseWriter, req *http.Request) error {
 		return err
 	}
 	word, detail, _ := strings.Cut(string(body), "\n")
-	detail = strings.ReplaceAll(plain(detail), c.keys.joinToken(c.job.uid).Secret, "…")
-	if len(detail) > maxMessage/2 { // The last lines tell the most, after the first, which has cloud-init's error.
-		detail = fleet.Clip(detail, maxMessage/6) + strings.ToValidUTF8(detail[len(detail)-maxMessage/3:], "")
+	detail = strings.NewReplacer(c.keys.joinToken(c.job.uid).Secret, "…", c.secret, "…").Replace(plain(detail))
+	const head, tail = 500, 1000 // The last lines tell the most, after the first, which has cloud-init's error.
+	if len(detail) > head+tail {
+		detail = fleet.Clip(detail, head) + strings.ToValidUTF8(detail[len(detail)-tail:], "")
 	}
 	if detail != "" {
 		detail = ": " + detail

@@ -35,6 +35,9 @@ func Replace(m *v1alpha3.Machine, shared *v1alpha3.MachineConfigurationHostSpec,
 	if err := r.chooseImage(m, cmp.Or(shared, &v1alpha3.MachineConfigurationHostSpec{})); err != nil {
 		return r, err
 	}
+	if n.Image == "" {
+		return r, errors.New("image: none is named; set it, spec.host.image or the configuration's host.image")
+	}
 	if n.NetbootImage == "" {
 		n.NetbootImage, n.NetbootPullSecretRef = defaults.NetbootImage, nil
 		if defaults.NetbootPullSecret != "" {
