@@ -1,17 +1,14 @@
 package metal
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/redfish"
 )
 
@@ -69,53 +66,13 @@ func (p *pass) bmc(ctx context.Context) (*redfish.System, error) {
 		if j.system, err = session.System(ctx, p.Input.Redfish.DeviceID); err != nil {
 			return nil, bmcError{err}
 		}
-	}
-	return j.system, nil
-}
-
-// pin settles which certificate the BMC must show, and has that stored before any password is sent.
-func (p *pass) pin(ctx context.Context) error {
-	spec := p.Input.Redfish
-	if spec.CertFingerprint == "" {
-		pinned := ""
-		if m := p.machine; m != nil && m.Status.Redfish != nil {
-			pinned = m.Status.Redfish.CertFingerprint
-		}
-		var err error
-		if pinned == "" {
-			if pinned, err = redfish.Fingerprint(ctx, spec.URL, spec.LegacyTLS); err != nil {
-				return bmcError{err}
+		if m := p.machine; m != nil && m.Status.Redfish != nil && m.Status.Redfish.RefusedFingerprint != "" {
+			if err := p.noteRefused(ctx, ""); err != nil {
+				p.log.Warn("cannot forget a refused certificate", "machine", p.MachineRef, "error", err)
 			}
 		}
-		if err := p.changeRedfishStatus(ctx, func(s *v1alpha3.RedfishStatus) {
-			s.CertFingerprint = cmp.Or(s.CertFingerprint, pinned)
-			pinned = s.CertFingerprint
-		}); err != nil {
-			return err
-		}
-		spec.CertFingerprint = pinned
 	}
-	if p.BootMedia != nil {
-		p.BootMedia.CertFingerprint = spec.CertFingerprint
-	}
-	return p.save(ctx, p.client)
-}
-
-func (p *pass) changeRedfishStatus(ctx context.Context, change func(*v1alpha3.RedfishStatus)) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		m, err := fleet.MachineNamed(ctx, p.live, p.MachineRef)
-		if err != nil {
-			return err
-		} else if m == nil {
-			return fail(reasonMachineDeleted, "Machine %s was deleted", p.MachineRef)
-		}
-		before := *cmp.Or(m.Status.Redfish, &v1alpha3.RedfishStatus{})
-		after := before
-		if change(&after); after == before {
-			return nil
-		}
-		return fleet.ApplyStatus(ctx, p.client, m, writer, v1alpha3.MachineStatus{Redfish: &after})
-	})
+	return j.system, nil
 }
 
 // tell saves the intent, and only then gives an order.
@@ -160,8 +117,7 @@ func (p *pass) hangUp() {
 func (p *pass) weighBMC(ctx context.Context, cause error) error {
 	url := p.Input.Redfish.URL
 	if changed, ok := errors.AsType[*redfish.CertificateError](cause); ok {
-		err := p.changeRedfishStatus(ctx, func(s *v1alpha3.RedfishStatus) { s.RefusedFingerprint = changed.Presented })
-		if _, gone := failed(err); err != nil && !gone {
+		if err := p.noteRefused(ctx, changed.Presented); err != nil {
 			return err
 		}
 		return fail(reasonCertificateChanged, "the BMC at %s shows the certificate %s instead of %s, so it was sent no password; "+
