@@ -41,7 +41,11 @@ func index(ctx context.Context, cache client.FieldIndexer) error {
 // open reports whether an operation has, or may come to have, work for a metal controller.
 func open(op *v1alpha3.MachineOperation) bool {
 	return operation.OutOfBand(op.Spec.OperationKind) && op.Spec.MachineRef != "" &&
-		(!op.Status.IsTerminal() || controllerutil.ContainsFinalizer(op, v1alpha3.FinalizerBootMedia))
+		(!op.Status.IsTerminal() && op.DeletionTimestamp == nil || held(op))
+}
+
+func held(op *v1alpha3.MachineOperation) bool {
+	return controllerutil.ContainsFinalizer(op, v1alpha3.FinalizerBootMedia)
 }
 
 func macs(n *v1alpha3.PXESpec) (all []string) {

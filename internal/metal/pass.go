@@ -167,16 +167,16 @@ func (p *pass) weigh(ctx context.Context, err error) error {
 }
 
 // hold sets or lifts the finalizer.
-func (p *pass) hold(ctx context.Context, held bool) error {
+func (p *pass) hold(ctx context.Context, wanted bool) error {
 	patch := client.MergeFromWithOptions(p.op.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	change := controllerutil.RemoveFinalizer
-	if held {
+	if wanted {
 		change = controllerutil.AddFinalizer
 	}
 	if !change(p.op, v1alpha3.FinalizerBootMedia) {
 		return nil
 	}
-	if !held {
+	if !wanted {
 		p.logOut(p.job)
 	}
 	return p.client.Patch(ctx, p.op, patch, fieldOwner)

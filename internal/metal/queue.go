@@ -99,7 +99,7 @@ func queue(ops []v1alpha3.MachineOperation, j *job, now time.Time) []v1alpha3.Ma
 		return 2
 	}
 	ops = slices.DeleteFunc(ops, func(op v1alpha3.MachineOperation) bool {
-		return rank(op) == 2 && len(op.Finalizers) == 0 && now.After(operation.StartDeadline(&op))
+		return rank(op) == 2 && !held(&op) && now.After(operation.StartDeadline(&op))
 	})
 	slices.SortFunc(ops, func(a, b v1alpha3.MachineOperation) int {
 		return cmp.Or(rank(a)-rank(b), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
