@@ -71,6 +71,8 @@ func (p *pass) bootSoFar(h heard) (text string) {
 		text = "the BMC has read from the ISO, and no installer has reached " + p.installerURL(b.SourceServer)
 	case h.loaderSent:
 		text = "the host has fetched its boot loader, and no installer has reached " + p.installerURL(b.SourceServer)
+	case p.lacksTFTP(b.Netboot):
+		text = noTFTP
 	case h.discovered:
 		text = "the host has asked for an address, and has fetched no boot loader from " + b.SourceServer
 	default:

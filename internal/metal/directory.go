@@ -14,7 +14,7 @@ import (
 type directory struct{ *site }
 
 func (d directory) ByMAC(mac string) (netboot.Host, bool) {
-	machines, err := d.machinesBy(context.Background(), byMAC, mac)
+	machines, err := d.machinesBy(context.Background(), byMark, cardMark(mac))
 	machines = slices.DeleteFunc(machines, func(m v1alpha3.Machine) bool { return m.Labels[v1alpha3.MachineSiteLabelKey] != d.Site })
 	// A replace keeps the cards that it began with, whatever becomes of the Machine's.
 	for _, offer := range d.jobs.offersTo(mac) {

@@ -15,7 +15,7 @@ import (
 
 // The cache's indexes. Those of operations hold only the ones that are open.
 const (
-	byMAC     = "mac"
+	byMark    = "mark"
 	byKey     = "key"
 	byMachine = "machine"
 	byUID     = "uid"
@@ -31,7 +31,7 @@ func index(ctx context.Context, cache client.FieldIndexer) error {
 		}
 	}
 	return errors.Join(
-		cache.IndexField(ctx, &v1alpha3.Machine{}, byMAC, func(o client.Object) []string { return macs(o.(*v1alpha3.Machine).Spec.Netboot()) }),
+		cache.IndexField(ctx, &v1alpha3.Machine{}, byMark, func(o client.Object) []string { return marks(o.(*v1alpha3.Machine).Spec.Netboot()) }),
 		cache.IndexField(ctx, &v1alpha3.Machine{}, byKey, func(o client.Object) []string { return order.Keys(o.(*v1alpha3.Machine)) }),
 		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byMachine, ifOpen(func(op *v1alpha3.MachineOperation) string { return op.Spec.MachineRef })),
 		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byUID, ifOpen(func(op *v1alpha3.MachineOperation) string { return string(op.UID) })),

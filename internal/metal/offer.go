@@ -20,27 +20,33 @@ func (p *pass) offerInstaller(images *images) (*netboot.Boot, error) {
 		b.SourceServer = boot.Server.String()
 		return boot, nil
 	}
-	links, err := order.Links(b.Netboot.DHCPLeases)
-	if err != nil {
-		return nil, fail(reasonInvalidSpec, "%v", err)
-	}
-	server, err := p.addressFor(links, p.Input.Redfish)
+	boot, links, err := p.ticket()
 	if err != nil {
 		return nil, err
 	}
-	b.SourceServer = server.String()
-	argument, err := imaging.Ticket{
-		Server: p.installerURL(b.SourceServer), Pin: p.keys.pin, Secret: p.keys.installerSecret(p.op.UID, b.ID), Links: links,
-	}.Argument()
-	if err != nil {
-		return nil, fail(reasonInvalidSpec, "dhcpLeases: %v", err)
-	}
-	boot := &netboot.Boot{
-		ID: id, Architecture: b.Netboot.TargetArchitecture(),
-		Dir: images.netboot.Dir, ISO: images.netboot.ISO, Server: server, Argument: argument,
-	}
+	boot.ID, boot.Dir, boot.ISO, b.SourceServer = id, images.netboot.Dir, images.netboot.ISO, boot.Server.String()
 	p.jobs.offer(p.job, boot, links)
 	return boot, nil
+}
+
+// ticket returns the part of the present attempt's boot that needs no image, and the cards that it is for.
+func (p *pass) ticket() (*netboot.Boot, []imaging.Link, error) {
+	b := p.BootMedia
+	links, err := order.Links(b.Netboot.DHCPLeases)
+	if err != nil {
+		return nil, nil, fail(reasonInvalidSpec, "%v", err)
+	}
+	server, err := p.addressFor(links, p.Input.Redfish)
+	if err != nil {
+		return nil, nil, err
+	}
+	argument, err := imaging.Ticket{
+		Server: p.installerURL(server.String()), Pin: p.keys.pin, Secret: p.keys.installerSecret(p.op.UID, b.ID), Links: links,
+	}.Argument()
+	if err != nil {
+		return nil, nil, fail(reasonInvalidSpec, "dhcpLeases: %v", err)
+	}
+	return &netboot.Boot{Architecture: b.Netboot.TargetArchitecture(), Server: server, Argument: argument}, links, nil
 }
 
 func (s *site) installerURL(address string) string {

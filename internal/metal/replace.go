@@ -32,7 +32,7 @@ func (p *pass) nextOfReplace() step {
 
 func newAttempt() string { return strings.ToLower(rand.Text()[:8]) }
 
-// prepare touches nothing before the login is known to work and both images are here and whole.
+// prepare touches nothing before the BMC is known to offer this boot, and both images are here and whole.
 func (p *pass) prepare(ctx context.Context) error {
 	b := p.BootMedia
 	images, err := p.fetchImages(ctx)
@@ -43,6 +43,9 @@ func (p *pass) prepare(ctx context.Context) error {
 		system, err := p.bmc(ctx)
 		if system == nil {
 			return err
+		}
+		if err := system.CanBoot(ctx, p.override()); err != nil {
+			return bmcError{err}
 		}
 		state, err := system.Power(ctx)
 		if err != nil {
@@ -91,12 +94,9 @@ func (p *pass) attach(ctx context.Context, images *images) error {
 	if err != nil {
 		return err
 	}
-	next := redfish.Boot{Source: redfish.Network}
-	switch b.Netboot.TargetBootProtocol() {
-	case v1alpha3.PXEBootProtocolHTTP:
-		next = redfish.Boot{Source: redfish.HTTP, URL: p.netboot.ISOURL(*boot)}
-	case v1alpha3.PXEBootProtocolVirtualMedia:
-		next = redfish.Boot{Source: redfish.Media, MediaTarget: p.Input.Redfish.MediaBootTarget}
+	next := p.override()
+	if next.Source == redfish.HTTP {
+		next.URL = p.netboot.ISOURL(*boot)
 	}
 	p.say("pointing the next boot at the installer, by %s", b.Netboot.TargetBootProtocol())
 	if err := p.tell(ctx, func(ctx context.Context) error {
@@ -112,6 +112,16 @@ func (p *pass) attach(ctx context.Context, images *images) error {
 	b.BootAttempts++
 	p.enterPhase(v1alpha3.BootMediaBooting, v1alpha3.OperationStagePoweringOn)
 	return nil
+}
+
+func (r *record) override() redfish.Boot {
+	switch r.BootMedia.Netboot.TargetBootProtocol() {
+	case v1alpha3.PXEBootProtocolHTTP:
+		return redfish.Boot{Source: redfish.HTTP}
+	case v1alpha3.PXEBootProtocolVirtualMedia:
+		return redfish.Boot{Source: redfish.Media, MediaTarget: r.Input.Redfish.MediaBootTarget}
+	}
+	return redfish.Boot{Source: redfish.Network}
 }
 
 // grace is the time that the host gets to shut down. The installer has nothing to save, and no power button.

@@ -44,25 +44,40 @@ const (
 	uefi = string(schema.UEFIBootSourceOverrideMode)
 )
 
-// BootOnce makes the host's next start a UEFI boot from a source, and reads the setting back. It works best while
-// the host is off.
-func (s *System) BootOnce(ctx context.Context, boot Boot) error {
-	state, err := s.bootState(ctx)
-	if err != nil {
-		return err
+// CanBoot tells from reading alone if the BMC lacks what a boot needs, so that no host is shut down in vain.
+func (s *System) CanBoot(ctx context.Context, boot Boot) error {
+	state, _, err := s.chooseTarget(ctx, boot)
+	if err == nil && boot.Source == Media {
+		_, err = s.drives(ctx, state.system)
 	}
-	if !state.overridable() {
-		return unsupported("the system %s has no boot override", state.system.ID)
-	}
-	want := override{Target: s.target(state, boot), Enabled: once}
-	if want.Target == "" {
-		return errors.New("no boot source was given")
+	return err
+}
+
+func (s *System) chooseTarget(ctx context.Context, boot Boot) (state bootState, target string, err error) {
+	if state, err = s.bootState(ctx); err != nil {
+		return state, "", err
 	}
 	// An operator who names the target knows better than the list.
 	named := boot.Source == Media && boot.MediaTarget != ""
-	if !named && !allows(state.targets(), want.Target) {
-		return unsupported("the boot target %s is not among: %s", want.Target, list(state.targets()))
+	switch target = s.target(state, boot); {
+	case !state.overridable():
+		err = unsupported("the system %s has no boot override", state.system.ID)
+	case target == "":
+		err = errors.New("no boot source was given")
+	case !named && !allows(state.targets(), target):
+		err = unsupported("the boot target %s is not among: %s", target, list(state.targets()))
 	}
+	return state, target, err
+}
+
+// BootOnce makes the host's next start a UEFI boot from a source, and reads the setting back. It works best while
+// the host is off.
+func (s *System) BootOnce(ctx context.Context, boot Boot) error {
+	state, target, err := s.chooseTarget(ctx, boot)
+	if err != nil {
+		return err
+	}
+	want := override{Target: target, Enabled: once}
 	if state.system.Boot.Mode.present || state.settings.Mode.present {
 		want.Mode = uefi
 	}

@@ -33,12 +33,9 @@ func (s *System) Insert(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	slots, err := s.slots(ctx, c)
+	slots, err := s.drives(ctx, c)
 	if err != nil {
 		return err
-	}
-	if len(slots) == 0 {
-		return unsupported("the system %s has no virtual CD or DVD drive", c.ID)
 	}
 	var wrongSlot, failure error
 	mounts := 0
@@ -61,6 +58,15 @@ func (s *System) Insert(ctx context.Context, address string) error {
 		}
 	}
 	return cmp.Or(failure, wrongSlot)
+}
+
+// drives is slots for a caller that needs one.
+func (s *System) drives(ctx context.Context, c computerSystem) ([]slot, error) {
+	slots, err := s.slots(ctx, c)
+	if err == nil && len(slots) == 0 {
+		err = unsupported("the system %s has no virtual CD or DVD drive", c.ID)
+	}
+	return slots, err
 }
 
 func (s *System) fill(ctx context.Context, d slot, image *url.URL) error {
