@@ -46,6 +46,7 @@ const (
 
 // CanBoot tells from reading alone if the BMC lacks what a boot needs, so that no host is shut down in vain.
 func (s *System) CanBoot(ctx context.Context, boot Boot) error {
+	boot.MediaTarget = targetCD // Which targets there are for media may depend on what is inserted.
 	state, _, err := s.chooseTarget(ctx, boot)
 	if err == nil && boot.Source == Media {
 		_, err = s.drives(ctx, state.system)

@@ -42,19 +42,19 @@ func (c computerSystem) canBeHost() bool {
 	return bootable && c.Actions.Reset.Target != ""
 }
 
-// System finds the system with an ID. A sole system is taken whatever the ID. With "", or with "1" where no possible
-// host has that ID, it takes the only system that can be the host.
+// System finds the system with an ID. With "", or with "1" where no possible host has that ID, it takes the only
+// system, or the only one that can be the host.
 func (s *Session) System(ctx context.Context, id string) (*System, error) {
 	links, err := s.members(ctx, s.root.Systems)
+	chosen := id != "" && id != defaultID
 	switch {
 	case err != nil:
 		return nil, err
 	case len(links) == 0:
 		return nil, fmt.Errorf("%w: it lists no system yet", ErrBusy)
-	case len(links) == 1:
+	case len(links) == 1 && !chosen: // The last blade that a chassis lists must not stand in for a missing one.
 		return &System{s, links[0]}, nil
 	}
-	chosen := id != "" && id != defaultID
 	for _, link := range links {
 		if chosen && path.Base(link) == id {
 			return &System{s, link}, nil

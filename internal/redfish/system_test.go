@@ -15,7 +15,8 @@ func testSeveralSystems(t *testing.T) {
 	const systems = "/redfish/v1/Systems"
 	// A board has a Bios link and can be reset, but not booted.
 	for _, c := range []struct{ members, id, want, problem string }{
-		{members: "host", id: "other", want: "host"},
+		{members: "host", id: "1", want: "host"},
+		{members: "host", id: "twin", problem: `no system "twin"; set deviceID to one of: host`},
 		{members: "board host", id: "", want: "host"},
 		{members: "1=board host", id: "1", want: "host"},
 		{members: "gone host", id: "1", want: "host"},
