@@ -174,7 +174,7 @@ func (p *pass) failForGood(ctx context.Context) error {
 	}
 	b, cause := p.BootMedia, p.condition(v1alpha3.MachineOperationTargetConditionAborted)
 	disk := "No disk was touched"
-	if b.ImageWritten {
+	if b.Claim != nil && b.ImageWritten {
 		disk = "The image is on " + b.Claim.Disk
 	} else if b.Claim != nil {
 		disk = b.Claim.Disk + " is partly overwritten"

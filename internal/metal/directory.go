@@ -60,18 +60,7 @@ func hostOf(name string, n *v1alpha3.PXESpec, mac string, boot *netboot.Boot) (n
 }
 
 func (d directory) Saw(h netboot.Host, e netboot.Event, detail string) {
-	j := d.jobs.of(h.Name)
-	if j == nil || h.Boot == nil {
-		return
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	switch e {
-	case netboot.Discovered:
-		j.heard.discovered = true
-	case netboot.LoaderSent:
-		j.heard.loaderSent = true
-	case netboot.Trouble:
-		j.heard.trouble = detail
+	if j := d.jobs.of(h.Name); j != nil && h.Boot != nil {
+		j.hear(e, detail)
 	}
 }

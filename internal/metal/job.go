@@ -61,6 +61,19 @@ func (j *job) overdue(elapsed, limit time.Duration) bool {
 	return min(elapsed, time.Since(j.attentiveSince)) >= limit
 }
 
+func (j *job) hear(e netboot.Event, detail string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch e {
+	case netboot.Discovered:
+		j.heard.discovered = true
+	case netboot.LoaderSent:
+		j.heard.loaderSent = true
+	case netboot.Trouble:
+		j.heard.trouble = detail
+	}
+}
+
 func (j *job) heardSoFar() heard {
 	j.mu.Lock()
 	defer j.mu.Unlock()

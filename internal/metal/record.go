@@ -31,6 +31,7 @@ const (
 	reasonStalled            = "InstallerStalled"
 	reasonNodeNotReady       = "NodeNotReady"
 	reasonMachineDeleted     = "MachineDeleted"
+	reasonStatusInvalid      = "StatusInvalid"
 	reasonCancelled          = "Cancelled"
 )
 

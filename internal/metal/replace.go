@@ -19,6 +19,8 @@ func (p *pass) nextOfReplace() step {
 		return p.failForGood
 	case !aborted && p.cancellation() != nil:
 		return p.cancel
+	case !p.isWhole():
+		return p.giveUpRecord
 	}
 	return map[string]step{
 		v1alpha3.BootMediaPreparing:  p.prepare,
@@ -28,6 +30,30 @@ func (p *pass) nextOfReplace() step {
 		v1alpha3.BootMediaDetaching:  p.detach,
 		v1alpha3.BootMediaReleased:   p.awaitNode,
 	}[b.Phase]
+}
+
+// isWhole is false for a record that was edited by hand, or written by a release with other phases.
+func (r *record) isWhole() bool {
+	switch b := r.BootMedia; b.Phase {
+	case v1alpha3.BootMediaPreparing, v1alpha3.BootMediaBooting, v1alpha3.BootMediaDetaching:
+		return r.Input.Redfish != nil || r.Attempts == 0
+	case v1alpha3.BootMediaAttaching:
+		return r.Input.Redfish != nil
+	case v1alpha3.BootMediaInstalling, v1alpha3.BootMediaReleased:
+		return b.Claim != nil
+	}
+	return false
+}
+
+// giveUpRecord lets the next operation have its turn, and guesses nothing about the host.
+func (p *pass) giveUpRecord(context.Context) error {
+	const cause = "the operation's status.targets[0].bootMedia cannot be understood"
+	p.set(v1alpha3.MachineOperationTargetConditionAborted, true, reasonStatusInvalid, cause)
+	p.set(v1alpha3.MachineOperationTargetConditionCleanedUp, false, reasonStatusInvalid, byHand+"check the host's disk, power, media and boot override")
+	p.release()
+	p.BootMedia.Abandoned = true
+	p.end(v1alpha3.OperationPhaseFailed, reasonStatusInvalid, cause+p.leftOver())
+	return nil
 }
 
 func newAttempt() string { return strings.ToLower(rand.Text()[:8]) }
