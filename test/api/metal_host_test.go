@@ -182,7 +182,7 @@ func readDisc(ctx context.Context, disc *bmcsim.Disc) ([]byte, error) {
 
 // console takes the installer's log, which is the one place where it can be held from outside.
 type console struct {
-	ctx    context.Context //nolint:containedctx // It stands for the power, which a Writer cannot be passed.
+	ctx    context.Context // It ends with the power.
 	server *server
 }
 

@@ -3,6 +3,7 @@ package api_test
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -16,7 +17,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -54,7 +59,7 @@ func newRack(t *testing.T) *rack {
 	r.InstallMetal(t, "--plain-http-registry", r.registry, "--netboot-image", r.push(t, "netboot:v1", loaders))
 	r.logs = append(r.logs, r.StartController(t).Log)
 	r.metal = r.startSite(t, "")
-	lab.Watch(t, &lab.Cluster{ControlPlane: r.ControlPlane}, &v1alpha3.MachineOperationList{}, &client.ListOptions{}, r.record)
+	r.recordHistory(t)
 	return r
 }
 
@@ -111,14 +116,33 @@ func (r *rack) push(t *testing.T, name string, files map[string][]byte) string {
 	return ref
 }
 
-func (r *rack) record(ops []*v1alpha3.MachineOperation) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, op := range ops {
-		if past := r.history[op.UID]; len(past) == 0 || past[len(past)-1] != op {
-			r.history[op.UID] = append(past, op)
+// recordHistory resumes its watch where it was, since the API server drops a watcher that falls behind in a burst.
+func (r *rack) recordHistory(t *testing.T) {
+	t.Helper()
+	c, err := client.NewWithWatch(r.Config, client.Options{Scheme: r.Client.Scheme()})
+	succeed(t, err)
+	var ops v1alpha3.MachineOperationList
+	succeed(t, c.List(t.Context(), &ops))
+	events, err := watchtools.NewRetryWatcherWithContext(t.Context(), ops.ResourceVersion, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
+			return c.Watch(ctx, &ops, &client.ListOptions{Raw: &from})
+		},
+	})
+	succeed(t, err)
+	var recording sync.WaitGroup
+	t.Cleanup(recording.Wait)
+	recording.Go(func() {
+		for event := range events.ResultChan() {
+			op, ok := event.Object.(*v1alpha3.MachineOperation)
+			if !ok {
+				t.Errorf("the watch of operations gave %+v", event.Object)
+				continue
+			}
+			r.mu.Lock()
+			r.history[op.UID] = append(r.history[op.UID], op)
+			r.mu.Unlock()
 		}
-	}
+	})
 }
 
 // wentThrough checks the steps of an operation that has ended. A step is a stage, after the media's phase if there is one.

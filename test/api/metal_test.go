@@ -139,12 +139,15 @@ func (r *rack) oneLoginServesABMC(t *testing.T) {
 }
 
 func (r *rack) fullPoolIsWaitedFor(t *testing.T) {
-	s := r.newServer(t, serverSpec{})
+	s := r.newServer(t, serverSpec{bmc: bmcsim.Options{On: true}})
 	s.bmc.FillSessions()
-	op := s.order(powerOn)
-	s.await(op, "to blame the sessions", func() bool { return strings.Contains(op.Status.Message, "session") })
+	op := s.order(powerOff, "shutdownTimeout=1s")
+	s.await(op, "to blame the sessions, for longer than a shutdown may take", func() bool {
+		return strings.Contains(op.Status.Message, "session") && time.Since(op.Status.StartedAt.Time) > 3*time.Second
+	})
 	s.bmc.ForgetSessions()
 	s.completes(op)
+	s.wantOrders("Reset GracefulShutdown")
 	s.wantTidy()
 }
 
