@@ -98,7 +98,7 @@ func TestTFTP(t *testing.T) {
 		contains(t, curl("tftp://127.0.0.1/"+name), "curl: (68)") // Its code for "not found".
 	}
 	for _, name := range []string{"/grub/grub.cfg", pathOf(b, configName)} {
-		if got := tftpGet(t, name); !strings.HasSuffix(got, "\nexit 1\n") || strings.Contains(got, "linux") {
+		if got := tftpGet(t, name); !strings.HasSuffix(got, "\nreboot\nexit 1\n") || strings.Contains(got, "linux") {
 			t.Errorf("%s does not send GRUB away:\n%s", name, got)
 		}
 	}
