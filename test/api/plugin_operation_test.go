@@ -176,7 +176,8 @@ func TestPluginSaysWhatReplaceErases(t *testing.T) {
 	if said := pluginSays(t, c, []string{"replace", name}, 1, "ERASES", "/dev/disk/by-id/nvme-a gets os.test/wins:1, by virtual media", "add --yes").Stderr; strings.Contains(said, "UNDRAINED") || strings.Contains(said, "no BMC") {
 		t.Errorf("a blank host with a BMC got a warning:\n%s", said)
 	}
-	pluginSays(t, c, []string{"images", "list"}, 0, "os.test/wins:1", "OS image of Machine "+name, "netboot image of Machine "+name)
+	// Only JSON has every use of an image that other tests' Machines name too.
+	pluginSays(t, c, []string{"images", "list", "-o", "json"}, 0, "os.test/wins:1", "OS image of Machine "+name, "netboot image of Machine "+name)
 
 	node := nodeNamed(name)
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
@@ -194,6 +195,35 @@ func TestPluginSaysWhatReplaceErases(t *testing.T) {
 	p.types("y\n")
 	p.ends(1, "the Machines changed")
 	wantOperations(t, c, name, 0)
+
+	p = startPlugin(t, c, true, "replace", name)
+	p.shows("[y/N]")
+	pluginSays(t, c, []string{"replace", name, "--yes", "--no-wait"}, 0)
+	p.types("y\n")
+	p.ends(1, "would erase the disk again")
+	wantOperations(t, c, name, 1)
+}
+
+func TestPluginReplacesNoMachineThatWaitsForItsTurn(t *testing.T) {
+	t.Parallel()
+	c, site := lab.API(t), freshName("turns")
+	const many = 32
+	var manifests strings.Builder
+	for i := range many {
+		fmt.Fprintf(&manifests, "---\n{apiVersion: %s, kind: Machine, metadata: {name: %s-%02d, labels: {%s: %[2]s}}, spec: {pxe: "+
+			"{image: os.test/a:%[5]d, netbootImage: os.test/boot:1, targetDisk: /dev/disk/by-id/nvme-%[3]d, %[6]s}}}\n",
+			v1alpha3.GroupVersion, site, i, v1alpha3.MachineSiteLabelKey, i/(many-1), someLease)
+	}
+	c.Apply(t, manifests.String())
+	last, selector := fmt.Sprintf("%s-%d", site, many-1), v1alpha3.MachineSiteLabelKey+"="+site
+	t.Cleanup(func() { c.TryKubectl("", "delete", "machines", "--wait=false", "-l", selector) })
+	parent := strings.TrimSpace(pluginSays(t, c, []string{"replace", "-l", selector, "--yes", "--no-wait"}, 0,
+		"Machine "+last+": the disk in targetDisk gets os.test/a:1", "when its turn comes").Stdout)
+	pluginSays(t, c, []string{"replace", last, "--yes", "--no-wait"}, 1, "would erase the disk again", parent)
+	pluginSays(t, c, []string{"replace", "-l", selector + ",!other", "--yes", "--no-wait"}, 1, "would erase the disk again", parent)
+	wantOperations(t, c, last, 0)
+	c.Kubectl(t, "delete", "--wait=false", parent)
+	pluginSays(t, c, []string{"replace", last}, 1, "ERASES", "add --yes")
 }
 
 func TestPluginFollowsACancelledReplace(t *testing.T) {

@@ -93,6 +93,9 @@ func (o *order) confirm(c *cluster, machines []v1alpha3.Machine, consequences []
 	if err == nil && !slices.EqualFunc(machines, now, o.asAsked) {
 		err = errors.New("nothing was done, since the Machines changed before you answered; run the command again")
 	}
+	if err == nil && o.op.Spec.OperationKind == v1alpha3.OperationHostReplace {
+		err = o.refuseSecondErasure(c, machines)
+	}
 	return err
 }
 

@@ -79,11 +79,11 @@ func (r *remover) run(args []string) error {
 	if err != nil {
 		return err
 	}
-	replaces, err := r.replacesUnderWay(c, machines)
+	replaces, err := c.replacesOf(r.cmd.Context(), machines)
 	if err != nil {
 		return err
 	}
-	if err := r.confirm(c, machines, append(r.plan(machines), leftOfMetal(machines, replaces)...)); err != nil {
+	if err := r.confirm(c, machines, append(r.plan(machines), leftOfMetal(machines, liveReplaces(replaces))...)); err != nil {
 		return err
 	}
 
