@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -74,24 +72,6 @@ func Index(ctx context.Context, each ...Options) (v1.ImageIndex, error) {
 		entries[i].Add, entries[i].Platform = image, &v1.Platform{OS: "linux", Architecture: o.Architecture}
 	}
 	return mutate.AppendManifests(mutate.IndexMediaType(empty.Index, types.OCIImageIndex), entries...), nil
-}
-
-// WriteDir puts the files of the image's /netboot into a folder that exists.
-func WriteDir(ctx context.Context, o Options, dir string) error {
-	debian, own, err := o.files(ctx)
-	for _, files := range []parts.Files{debian, own} {
-		for path, entry := range files {
-			name, wanted := strings.CutPrefix(path, "netboot/")
-			content := []byte(entry.Content)
-			if err == nil && wanted && entry.From != "" {
-				content, err = os.ReadFile(entry.From)
-			}
-			if err == nil && wanted {
-				err = os.WriteFile(filepath.Join(dir, name), content, 0o644)
-			}
-		}
-	}
-	return err
 }
 
 func (o Options) files(ctx context.Context) (debian, own parts.Files, err error) {
