@@ -110,7 +110,7 @@ func (a *acceptance) specWins(m *v1alpha3.Machine, wanted string) error {
 	}
 	patch := fmt.Sprintf(`[{"op":"replace","path":%q,"value":%q}]`, path, wanted)
 	return fmt.Errorf("nothing was done, since %s.redfish.certFingerprint is set, and wins over any pin in the status\n"+
-		"Change it where you keep the Machine's manifest, or run:\n  %s",
+		"If the BMC itself shows the new certificate, change the field where you keep the Machine's manifest, or run:\n  %s",
 		netbootField(m), kubectlLine(a.cmd, "patch", "machine", m.Name, "--type", "json", "-p", patch))
 }
 
