@@ -12,6 +12,9 @@ import (
 
 const byID = "/dev/disk/by-id/"
 
+// Values of Disk.Unfit that a failing disk comes to have.
+const unfitEmpty, unfitReadOnly = "empty", "read-only"
+
 // Disk is a whole block device.
 type Disk struct {
 	// Path is what is opened: a device, or a regular file.
@@ -29,6 +32,12 @@ type Disk struct {
 func (d Disk) sectorSize() int64 { return cmp.Or(d.SectorSize, 512) }
 
 func (d Disk) eligible() bool { return d.Unfit == "" && d.OnlyByName == "" }
+
+// ailing is true for a disk that would be eligible if it worked. Worn flash turns read-only, and a disk that does not
+// spin up has no size.
+func (d Disk) ailing() bool {
+	return d.OnlyByName == "" && (d.Unfit == unfitEmpty || d.Unfit == unfitReadOnly)
+}
 
 func (d Disk) description() string {
 	return formatSize(d.Size) + ", " + cmp.Or(d.Model, "unknown model")
@@ -75,6 +84,8 @@ func (h Host) choose(target string) (Disk, error) {
 		return h.refuse("no disk is eligible")
 	case len(eligible) > 1:
 		return h.refuse("%d disks are eligible; set targetDisk to the one to overwrite", len(eligible))
+	case slices.ContainsFunc(h.Disks, Disk.ailing):
+		return h.refuse("a disk that is empty or read-only may be the system's; set targetDisk to the one to overwrite")
 	case h.Doubt != "":
 		return h.refuse("there may be more disks than the installer sees; set targetDisk to the one to overwrite")
 	}
@@ -95,7 +106,10 @@ func (h Host) chooseNamed(target string) (Disk, error) {
 	}
 	disk := disks[0]
 	if family := racyName.FindString(target); family != "" && h.lastingPath(disk) != disk.Path {
-		if slices.ContainsFunc(h.Disks, func(d Disk) bool { return d.Path != disk.Path && strings.HasPrefix(d.Path, family) && d.Unfit == "" }) {
+		rival := func(d Disk) bool {
+			return d.Path != disk.Path && strings.HasPrefix(d.Path, family) && (d.Unfit == "" || d.ailing())
+		}
+		if h.Doubt != "" || slices.ContainsFunc(h.Disks, rival) {
 			return h.refuse("targetDisk %s may be another disk at each boot of this host; use a path under %s", target, byID)
 		}
 	}

@@ -1,6 +1,7 @@
 package installer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,7 +92,7 @@ func (d *devices) settle() (disks []Disk, doubt string) {
 			continue
 		}
 		if disks = listDisks(d.sys); slices.ContainsFunc(disks, Disk.eligible) || time.Since(*since) >= quietTimeWithoutDisk {
-			return disks, driverless(d.sys)
+			return disks, cmp.Or(driverless(d.sys), deadNVMe(d.sys))
 		}
 	}
 	return listDisks(d.sys), fmt.Sprintf("the devices had not settled after %v", settleTimeout)
@@ -106,6 +107,16 @@ func driverless(sys string) string {
 		if _, err := os.Lstat(filepath.Join(device, "driver")); err != nil && slices.Contains(classes, class[:min(6, len(class))]) {
 			return fmt.Sprintf("no driver has taken the storage controller %s:%s at %s",
 				attribute(device, "vendor"), attribute(device, "device"), filepath.Base(device))
+		}
+	}
+	return ""
+}
+
+// deadNVMe names a controller that its driver has given up on, if there is one.
+func deadNVMe(sys string) string {
+	for _, controller := range glob(sys, "class/nvme/*") {
+		if attribute(controller, "state") == "dead" {
+			return "the NVMe controller " + filepath.Base(controller) + " has failed"
 		}
 	}
 	return ""

@@ -100,6 +100,10 @@ func TestWaitsForLateDisks(t *testing.T) {
 			t.Error(doubt)
 		}
 
+		files{"class/nvme/nvme0/state": "dead\n"}.writeTo(t, sys)
+		_, doubt = d.settle()
+		contains(t, doubt, "nvme0 has failed")
+
 		files{"class/nvme/nvme0/state": "resetting\n"}.writeTo(t, sys)
 		time.Sleep(time.Second)
 		_, doubt = d.settle()

@@ -74,9 +74,9 @@ func (b blockDevice) unfit() string {
 	case onUSB.MatchString(string(b)) && strings.Contains(strings.ToLower(b.model()), "virtual"):
 		return "a BMC's virtual media"
 	case b.number("size") == 0:
-		return "empty"
+		return unfitEmpty
 	case b.read("ro") == "1":
-		return "read-only"
+		return unfitReadOnly
 	}
 	return ""
 }

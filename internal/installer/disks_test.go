@@ -112,6 +112,8 @@ func TestChoosesTheDisk(t *testing.T) {
 		cd     = Disk{Path: "/dev/sr0", Unfit: "an optical drive"}
 		first  = Disk{Path: "/dev/nvme0n1", IDs: []string{byID + "nvme-M_S", byID + "nvme-M_S_1"}, Size: 1 << 30}
 		second = Disk{Path: "/dev/nvme0n2", IDs: []string{byID + "nvme-M_S", byID + "nvme-M_S_2"}, Size: 1 << 30}
+		worn   = Disk{Path: "/dev/sde", Size: 1 << 30, Unfit: unfitReadOnly}
+		reader = Disk{Path: "/dev/sdf", Unfit: unfitEmpty, OnlyByName: "attached by USB"}
 		plain  = Disk{Path: "/dev/sdd", Size: 1 << 30}
 	)
 	for _, c := range []struct {
@@ -119,7 +121,11 @@ func TestChoosesTheDisk(t *testing.T) {
 		doubt, target         string
 		chosen, refusalSaying string
 	}{
-		{disks: []Disk{cd, stick, data}, chosen: "/dev/sdb"},
+		{disks: []Disk{cd, stick, reader, data}, chosen: "/dev/sdb"},
+		{disks: []Disk{worn, data}, refusalSaying: "may be the system's"},
+		{disks: []Disk{worn, data}, target: "/dev/sdb", refusalSaying: "may be another disk at each boot"},
+		{disks: []Disk{worn, data}, target: byID + "ata-DATA_2", chosen: "/dev/sdb"},
+		{disks: []Disk{data}, doubt: "no driver", target: "/dev/sdb", refusalSaying: "may be another disk at each boot"},
 		{disks: []Disk{small, data}, refusalSaying: "2 disks are eligible; set targetDisk to the one to overwrite. Disks: " +
 			"/dev/disk/by-id/ata-SMALL_1 (1.0 MiB, SMALL); /dev/disk/by-id/ata-DATA_2 (4.0 TiB, DATA)"},
 		{disks: []Disk{stick}, refusalSaying: "no disk is eligible. Disks: /dev/disk/by-id/usb-STICK-0:0 (1.0 GiB, unknown model, not eligible: attached by USB)"},
