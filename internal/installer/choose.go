@@ -116,6 +116,21 @@ func (h Host) chooseNamed(target string) (Disk, error) {
 	return disk, nil
 }
 
+// confirm checks that the choice still holds. The server may have kept the installer waiting for minutes, in which a
+// late disk can appear, or a controller's reset can give a name to another disk of the same size. The disk must be
+// open, which keeps its name from passing on.
+func (h Host) confirm(chosen Disk, target string) error {
+	if h.ListDisks == nil {
+		return nil
+	}
+	h.Disks = h.ListDisks()
+	now, err := h.choose(target)
+	if err == nil && (now.Path != chosen.Path || now.Size != chosen.Size || !slices.Equal(now.IDs, chosen.IDs)) {
+		_, err = h.refuse("the disks have changed since %s was chosen; try again", chosen.Path)
+	}
+	return err
+}
+
 // refuse lists the disks after the cause, since nobody can log in to look.
 func (h Host) refuse(format string, args ...any) (Disk, error) {
 	var list []string

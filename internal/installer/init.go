@@ -108,6 +108,7 @@ func run(ctx context.Context, commandLine string, log *slog.Logger) (err error) 
 	// A TPM takes seconds to make its key, which the disks can use to settle. Its driver may come as late as they do.
 	ek, tpmErr := endorsementKey()
 	host.Disks, host.Doubt = devices.settle()
+	host.ListDisks = func() []Disk { return listDisks(devices.sys) }
 	if tpmErr != nil {
 		ek, tpmErr = endorsementKey()
 	}

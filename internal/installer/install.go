@@ -39,6 +39,8 @@ type Host struct {
 	Disks    []Disk
 	// Doubt says why Disks may be incomplete. The target must then be named.
 	Doubt string
+	// ListDisks, if set, returns the disks as they are now.
+	ListDisks func() []Disk
 	// EFIVars is where efivarfs is mounted. Without it no boot entry is made.
 	EFIVars string
 	// LoadModule, if set, loads a module of the kernel by name.
@@ -139,6 +141,9 @@ func (in installation) carryOut(ctx context.Context, plan imaging.Plan) error {
 	}
 	defer image.close()
 	if err := image.table.suits(disk, !plan.Ignition); err != nil {
+		return err
+	}
+	if err := in.host.confirm(disk, plan.TargetDisk); err != nil {
 		return err
 	}
 

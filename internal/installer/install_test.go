@@ -140,6 +140,11 @@ func TestRefusesBeforeTheClaim(t *testing.T) {
 	t.Parallel()
 	good := partitioned(t, imageSize, gptLayout)
 	offer := func(image []byte) func(*rig) { return func(r *rig) { r.offer(deflate(image), len(image)) } }
+	later := func(change func(first Disk) []Disk) func(*rig) {
+		return func(r *rig) { r.host.ListDisks = func() []Disk { return change(r.host.Disks[0]) } }
+	}
+	joined := later(func(d Disk) []Disk { return []Disk{d, {Path: "late", Size: mib}} })
+	renamed := later(func(d Disk) []Disk { return []Disk{{Path: d.Path, Size: d.Size, IDs: []string{byID + "ata-DATA_2"}}} })
 	for name, c := range map[string]struct {
 		arrange func(*rig)
 		reason  imaging.Reason
@@ -149,6 +154,8 @@ func TestRefusesBeforeTheClaim(t *testing.T) {
 		"too small":          {func(r *rig) { r.plan.Image.DiskSize = 17 * mib }, imaging.ReasonDiskTooSmall, "ata-SYSTEM_1: the disk is too small: it has 16.0 MiB"},
 		"no room for a seed": {func(r *rig) { r.plan.Image.DiskSize = 13*mib + 512 }, imaging.ReasonDiskTooSmall, "needs 17.0 MiB"},
 		"disk exchanged":     {func(r *rig) { r.host.Disks[0].Size += 512 }, imaging.ReasonNoDisk, "no longer has"},
+		"late disk":          {joined, imaging.ReasonNoDisk, "2 disks are eligible"},
+		"name passed on":     {renamed, imaging.ReasonNoDisk, "the disks have changed"},
 		"not gzip":           {func(r *rig) { r.offer(good, imageSize) }, imaging.ReasonImageInvalid, "invalid header"},
 		"server's copy cut":  {func(r *rig) { r.stream = r.stream[:3*mib] }, imaging.ReasonImageInvalid, "has 3145728 bytes"},
 		"not a disk":         {offer(make([]byte, imageSize)), imaging.ReasonImageInvalid, "no partition table"},

@@ -129,6 +129,7 @@ func newRig(t *testing.T, image []byte) *rig {
 	r.host = Host{BootID: "boot-1", MACs: []string{"52:54:00:00:00:01"}, Disks: []Disk{
 		{Path: fileWith(t, r.old), IDs: []string{byID + "ata-SYSTEM_1"}, Size: diskSize, Model: "SYSTEM"},
 	}}
+	r.host.ListDisks = func() []Disk { return r.host.Disks }
 	r.seed.NoCloud = []imaging.File{
 		{Name: "meta-data", Content: []byte("instance-id: one\n")},
 		{Name: "user-data"},
