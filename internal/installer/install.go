@@ -161,6 +161,7 @@ func (in installation) carryOut(ctx context.Context, plan imaging.Plan) error {
 	for _, step := range []func() error{
 		target.destroyTables,
 		func() error { return target.fill(ctx, image) },
+		func() error { return target.clearSignatures(plan.Image.DiskSize) },
 		plant,
 		target.sync,
 		// A refusal that came since the last report must still leave the disk unable to boot.

@@ -73,8 +73,10 @@ func TestInstallsOnTheNamedDiskAlone(t *testing.T) {
 	if n := bytes.Count(disk, []byte("EFI PART")); n != 2 {
 		t.Errorf("the disk has %d GPT headers", n)
 	}
-	if !bytes.Equal(disk[diskSize-mib:diskSize-33*512], make([]byte, mib-33*512)) {
-		t.Error("old signatures may remain at the disk's end")
+	for _, gap := range [][]byte{disk[imageSize : 13*mib], disk[15*mib : diskSize-33*512]} {
+		if !bytes.Equal(gap, make([]byte, len(gap))) {
+			t.Error("old signatures may remain near the disk's end")
+		}
 	}
 	if !bytes.Equal(must(os.ReadFile(data.Path)), r.old) {
 		t.Error("the other disk was written to")

@@ -17,7 +17,7 @@ const (
 	mib = 1 << 20
 	// headSize is the start of the image, which holds the partition table and is written last.
 	headSize = mib
-	// tailSize is the end of the disk, kept for the backup GPT. RAID and ZFS leave their signatures there too.
+	// tailSize is the end of the disk, kept for the backup GPT.
 	tailSize = mib
 )
 

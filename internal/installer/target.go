@@ -11,8 +11,13 @@ import (
 	"github.com/berth-project/berth/internal/imaging"
 )
 
-// syncEvery bounds the page cache, and how far the reported progress runs ahead of the disk.
-const syncEvery = 64 * mib
+const (
+	// syncEvery bounds the page cache, and how far the reported progress runs ahead of the disk.
+	syncEvery = 64 * mib
+	// signatureReach is how far from the disk's end RAID and ZFS leave signatures. They count from the end of the last
+	// partition too, which is where the new root will end once it has grown.
+	signatureReach = 16 * mib
+)
 
 // target is the disk that is being overwritten.
 type target struct {
@@ -100,6 +105,12 @@ func (t *target) fill(ctx context.Context, im *image) error {
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// clearSignatures zeroes what lies between the image and the tail, as far as signatureReach.
+func (t *target) clearSignatures(imageSize int64) error {
+	from := max(imageSize, t.Size/mib*mib-signatureReach)
+	return t.write(make([]byte, t.Size-tailSize-from), from)
 }
 
 // writeTable ends with the first sector, without which neither firmware nor Linux accepts a table.
