@@ -93,6 +93,8 @@ func (t *target) fill(ctx context.Context, im *image) error {
 		if err := t.write(chunk, offset); err != nil {
 			return err
 		}
+		// The disk works while the next chunk is inflated. The sync tells how that went.
+		_ = unix.SyncFileRange(int(t.file.Fd()), offset, int64(n), unix.SYNC_FILE_RANGE_WRITE)
 		offset += int64(n)
 		t.written.Store(offset)
 		if n < len(buffer) {
