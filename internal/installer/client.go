@@ -69,7 +69,8 @@ func dial(ctx context.Context, address string, cards []string) (net.Conn, error)
 	}
 	for _, card := range cards {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) (err error) {
-			return errors.Join(raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), card) }), err)
+			controlErr := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), card) })
+			return errors.Join(controlErr, err)
 		}
 		if conn, err := dialer.DialContext(ctx, "tcp", address); err == nil {
 			return watchedConn{conn}, nil

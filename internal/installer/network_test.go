@@ -85,6 +85,10 @@ route add 10.3.0.0/24 via 10.2.0.1 metric 101
 `, "ip", "-batch", "-")
 	defer command(t, "link delete storage\nlink delete uplink\nnetns delete far\n", "ip", "-batch", "-")
 	command(t, "link set deaf up\nlink set router up\naddress add 10.2.0.1/24 dev router\naddress add 10.3.0.1/32 dev router\n", "ip", "-netns", "far", "-batch", "-")
+	// A namespace inherits the machine's filter, while the installer's kernel has none.
+	for _, card := range []string{"all", "uplink"} {
+		check(t, os.WriteFile("/proc/sys/net/ipv4/conf/"+card+"/rp_filter", []byte("0"), 0))
+	}
 	listening := make(chan net.Listener)
 	go func() {
 		runtime.LockOSThread() // The thread ends with the goroutine.
