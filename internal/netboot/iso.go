@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/diskfs/go-diskfs/backend"
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/fat16"
 	"github.com/diskfs/go-diskfs/filesystem/iso9660"
@@ -132,6 +133,26 @@ func writeBootImage(path, dir, architecture string) error {
 	}
 	for as, name := range files {
 		if err := copyFile(dir, name, func() (io.WriteCloser, error) { return volume.OpenFile("/EFI/BOOT/"+as, os.O_CREATE|os.O_RDWR) }); err != nil {
+			return err
+		}
+	}
+	f, err := storage.Writable()
+	if err != nil {
+		return err
+	}
+	return freeFirstCluster(f)
+}
+
+// freeFirstCluster takes back cluster 2, which the FAT writer sets aside for the root folder as though the volume were
+// FAT32. In FAT16 the root lies outside the clusters, so that one would belong to nothing.
+func freeFirstCluster(volume backend.WritableFile) error {
+	boot := make([]byte, 512)
+	if _, err := volume.ReadAt(boot, 0); err != nil {
+		return err
+	}
+	reserved, tables, each := int64(binary.LittleEndian.Uint16(boot[14:])), int64(boot[16]), int64(binary.LittleEndian.Uint16(boot[22:]))
+	for i := range tables {
+		if _, err := volume.WriteAt([]byte{0, 0}, (reserved+i*each)*512+2*2); err != nil {
 			return err
 		}
 	}

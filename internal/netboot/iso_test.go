@@ -27,6 +27,7 @@ func TestServedISOAsOtherToolsReadIt(t *testing.T) {
 
 		report := isolated.Shell(t, "xorriso -osirrox on -indev served.iso -report_el_torito plain -extract / tree")
 		contains(t, strings.Join(strings.Fields(report), " "), "boot img : 1 UEFI y none", "img path : 1 /efi.img")
+		contains(t, isolated.Shell(t, "fsck.vfat -nv tree/efi.img"), "16 bit entries")
 		for as, name := range loaders {
 			if isolated.Shell(t, "mtype -i tree/efi.img ::/EFI/BOOT/"+as) != read(t, b.Dir, name) {
 				t.Errorf("%s is not %s", as, name)
