@@ -73,6 +73,7 @@ func idle(s *scene)            { s.host.Boot = nil }
 func asProxy(s *scene)         { s.mode = Proxy }
 func arm(s *scene)             { s.host.Boot.Architecture = "arm64" }
 func unleased(s *scene)        { s.host.Link.Address = netip.Prefix{} }
+func elsewhere(s *scene)       { s.in.local = s.in.local[:1] }
 
 var pxe = rom("PXEClient", 7)
 
@@ -133,7 +134,10 @@ func TestLeases(t *testing.T) {
 		{"an address in use", dhcpv4.MessageTypeDecline, []change{ours}, "silence", "another device on its network uses"},
 		{"leaving", dhcpv4.MessageTypeRelease, []change{ours}, "silence", ""},
 		{"a reply", discover, []change{func(s *scene) { s.in.OpCode = dhcpv4.OpcodeBootReply }}, "silence", ""},
-		{"the wrong VLAN", discover, []change{func(s *scene) { s.in.local = s.in.local[:1] }}, "silence", "10.1.0.7/24 does not belong"},
+		{"the wrong VLAN", discover, []change{elsewhere}, "silence", "10.1.0.7/24 does not belong"},
+		{"renewing across a router", request, []change{sent("10.1.0.7:68", "192.168.0.1:67"), holding("10.1.0.7"), elsewhere}, "ACK 192.168.0.1>10.1.0.7:68 gives 10.1.0.7", ""},
+		{"asking the server alone, on another network", discover, []change{pxe, sent("192.168.0.9:68", "192.168.0.1:67"), holding("192.168.0.9"), elsewhere}, "silence", "does not belong"},
+		{"selecting so", request, []change{pxe, sent("192.168.0.9:68", "192.168.0.1:67"), ipOption(50, "10.1.0.7"), elsewhere}, "silence", "does not belong"},
 		{"an interface without an address", discover, []change{func(s *scene) { s.in.local = nil }}, "silence", "no IPv4 address"},
 	})
 	reply := play(t, discover, func(s *scene) { s.address = addr("10.1.0.3") }).reply
@@ -190,6 +194,7 @@ func TestProxyAnswers(t *testing.T) {
 		{"full mode, without a lease", discover, []change{pxe, unleased}, "OFFER" + toAll + boot, ""},
 		{"port 4011", request, []change{pxe, asProxy, direct, holding("10.1.0.99")}, "ACK 10.1.0.1>10.1.0.99:4011" + boot, ""},
 		{"port 4011 in full mode", request, []change{pxe, direct}, "ACK 10.1.0.1>10.1.0.99:4011" + boot, ""},
+		{"port 4011, naming the offer's relay", request, []change{pxe, asProxy, relayedBy("10.1.0.254"), direct}, "ACK 10.1.0.1>10.1.0.99:4011" + boot, ""},
 		{"through a relay", discover, []change{pxe, asProxy, relayedBy("10.7.0.1")}, "OFFER 192.168.0.1>10.7.0.1:67" + boot, ""},
 		{"the other server's request", request, []change{pxe, asProxy, ipOption(50, "10.1.0.99")}, "silence", ""},
 		{"a request without a lease", request, []change{pxe, unleased, ipOption(50, "10.1.0.99")}, "silence", ""},

@@ -63,10 +63,10 @@ func (in arrival) source(h Host) netip.Addr {
 func (in arrival) destination(reply *dhcpv4.DHCPv4) netip.AddrPort {
 	relay, held := address(in.GatewayIPAddr), address(in.ClientIPAddr)
 	switch {
+	case in.to.Port() == pxePort && !in.from.Addr().IsUnspecified():
+		return in.from // No relay serves this port, whatever the client has copied from its offer.
 	case relay.IsValid():
 		return netip.AddrPortFrom(relay, dhcpv4.ServerPort)
-	case in.to.Port() == pxePort && !in.from.Addr().IsUnspecified():
-		return in.from
 	case held.IsValid() && reply.MessageType() == dhcpv4.MessageTypeAck:
 		return netip.AddrPortFrom(held, dhcpv4.ClientPort)
 	}
@@ -84,7 +84,7 @@ func (in arrival) network(lease netip.Prefix) (where string, fits bool) {
 		}
 		return fmt.Sprintf("through the relay %s", relay), lease.Contains(relay)
 	}
-	if in.unicast() {
+	if in.unicast() && address(in.ClientIPAddr).IsValid() && in.MessageType() != dhcpv4.MessageTypeDiscover {
 		return "", true // A renewal, which routers may have carried.
 	}
 	return fmt.Sprintf("on the network of %v", in.local), slices.ContainsFunc(in.local, func(p netip.Prefix) bool {
