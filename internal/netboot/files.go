@@ -104,30 +104,14 @@ type download struct {
 	name string
 }
 
-// open finds what a client asks for. Its only error is errNotFound; the cause goes to the log and the Directory.
-func (s *Server) open(ctx context.Context, client netip.Addr, asked string) (download, error) {
-	id, name := parseName(asked)
-	named := id != ""
-	if !named {
-		id = s.memory.lastID(client)
-	}
+// open finds a file of a boot. Its only error is errNotFound; the cause goes to the log and the Directory.
+func (s *Server) open(ctx context.Context, id, name string) (download, error) {
 	h, live := s.live(id)
 	if !live {
-		if name == configName {
-			c, err := text(leaveConfig, nil)
-			return download{content: c, name: name}, err
-		}
-		// The name may hold another boot's ID, misplaced.
-		s.log.Debug("refused a file to a client that is not to be installed", "client", client)
 		return download{}, errNotFound
 	}
-	c, err := content{}, errNotFound
-	if named {
-		s.memory.asked(client, id)
-	}
-	if named || slices.Contains(quirks.servedAtRoot, name) {
-		c, err = s.content(*h.Boot, name)
-	}
+	s.memory.fetched(id)
+	c, err := s.content(*h.Boot, name)
 	if err != nil {
 		s.missed(h, name, err)
 		return download{}, errNotFound

@@ -44,8 +44,9 @@ func (s *Server) sendHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	client := clientOf(r.RemoteAddr)
+	id, name := parseName(r.URL.Path)
 	// Not the request's context, which ends when a client that is still reading closes its sending side.
-	d, err := s.open(context.Background(), client, r.URL.Path)
+	d, err := s.open(context.Background(), id, name)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusNotFound)
 		return
@@ -56,7 +57,7 @@ func (s *Server) sendHTTP(w http.ResponseWriter, r *http.Request) {
 	if d.name == isoName {
 		w.Header().Set("Content-Type", "application/vnd.efi-iso")
 	}
-	if r.Method == http.MethodGet && d.host.Boot != nil {
+	if r.Method == http.MethodGet {
 		s.log.Debug("sending a file by HTTP", "machine", d.host.Name, "file", d.name, "range", r.Header.Get("Range") != "")
 		switch {
 		case d.name == isoName && s.memory.firstReadOfISO(d.host.Boot.ID):

@@ -81,11 +81,16 @@ func TestHTTPOnOneConnection(t *testing.T) {
 		{"GET", iso, "Range: bytes=999999999-\r\n", 416},
 		{"GET", "/berth/guess/" + isoName, "", 404},
 		{"GET", "/" + isoName, "", 404},
+		{"GET", "/grub/" + configName, "", 404},
 		{"PUT", iso, "", 405},
 	} {
 		if got := c.ask(bad.method, bad.path, bad.header); got.status != bad.want {
 			t.Errorf("%+v gives %d", bad, got.status)
 		}
+	}
+
+	if d, err := s.openTFTP(t.Context(), addr("127.0.0.1"), configName); err != nil || d.host.Boot != nil {
+		t.Errorf("having read the ISO, an address gets the ticket by TFTP without the ID, or the error %v", err)
 	}
 
 	must(t, os.Truncate(filepath.Join(b.Dir, initrdFile), 1<<30))

@@ -18,8 +18,8 @@ const (
 type memory struct {
 	mu       sync.Mutex
 	attempts recent[string, attempt]
-	// askers holds the Boot.ID that each address last named. Loaders also ask for names without one, and in proxy mode
-	// nothing else ties an address to a host.
+	// askers holds the Boot.ID that each address last named by TFTP. Loaders also ask for names without one, and in
+	// proxy mode nothing else ties an address to a host.
 	askers recent[netip.Addr, string]
 }
 
@@ -38,12 +38,17 @@ func (m *memory) offered(id string) (offers int) {
 	return a.offers
 }
 
-func (m *memory) asked(client netip.Addr, id string) {
+func (m *memory) fetched(id string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	a := m.attempts.get(id)
 	a.offers = 0
 	m.attempts.put(id, a)
+}
+
+func (m *memory) asked(client netip.Addr, id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.askers.put(client, id)
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +43,7 @@ func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) e
 		return errors.New("too many transfers; try again")
 	}
 	client := to.(tftp.OutgoingTransfer).RemoteAddr()
-	d, err := s.open(ctx, address(client.IP), asked)
+	d, err := s.openTFTP(ctx, address(client.IP), asked)
 	if err != nil {
 		return err
 	}
@@ -64,4 +66,29 @@ func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) e
 		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s broke off: %.120q", d.name, client.IP, cause))
 	}
 	return nil // The library has told the client all there is to tell.
+}
+
+// openTFTP also finds what shim and GRUB ask for without an ID, by the client's address. HTTP does no such thing: no
+// loader needs it there, and a BMC may share its address with strangers behind a proxy.
+func (s *Server) openTFTP(ctx context.Context, client netip.Addr, asked string) (download, error) {
+	id, name := parseName(asked)
+	named := id != ""
+	if !named {
+		id = s.memory.lastID(client)
+	}
+	switch h, live := s.live(id); {
+	case !live && name == configName:
+		c, err := text(leaveConfig, nil)
+		return download{content: c, name: name}, err
+	case !live:
+		// The name may hold another boot's ID, misplaced.
+		s.log.Debug("refused a file to a client that is not to be installed", "client", client)
+		return download{}, errNotFound
+	case named:
+		s.memory.asked(client, id)
+	case !slices.Contains(quirks.servedAtRoot, name):
+		s.missed(h, name, errNotFound)
+		return download{}, errNotFound
+	}
+	return s.open(ctx, id, name)
 }

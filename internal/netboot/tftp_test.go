@@ -108,7 +108,7 @@ func TestNamesAsFirmwareSpellsThem(t *testing.T) {
 	s, b := serveLocally(t, Config{DHCP: Off})
 	write(t, filepath.Join(b.Dir, "..", "outside"), "private")
 	get := func(client, name string) string {
-		d, err := s.open(context.Background(), addr(client), strings.ReplaceAll(name, "ID", testID))
+		d, err := s.openTFTP(context.Background(), addr(client), strings.ReplaceAll(name, "ID", testID))
 		if errors.Is(err, errNotFound) {
 			return ""
 		}
