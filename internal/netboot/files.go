@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
@@ -158,7 +159,7 @@ func (s *Server) missed(h Host, name string, err error) {
 	case !errors.Is(err, errNotFound):
 		s.trouble(h, fmt.Sprintf("%s cannot be served: %v", name, err))
 	case expectedToBeGone(name):
-		s.log.Info("a loader asked for an optional file that is not there", "machine", h.Name, "file", name)
+		s.note(slog.LevelInfo, h, "a loader asked for an optional file that is not there", "file", fmt.Sprintf("%.80s", name))
 	default:
 		s.trouble(h, fmt.Sprintf("it asked for %.80q, which is no file of the installer", name))
 	}

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"sync"
 	"time"
 )
 
@@ -27,7 +26,7 @@ func (s *Server) serveHTTP(ctx context.Context) error {
 		// No ServeMux: it would redirect the double slashes of shim, which follows no redirect.
 		Handler:     http.HandlerFunc(s.sendHTTP),
 		ReadTimeout: requestTimeout, WriteTimeout: stallTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: 8 << 10,
-		ConnState: (&gate{open: map[netip.Addr]int{}}).count,
+		ConnState: s.admit,
 		ErrorLog:  slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
@@ -84,29 +83,16 @@ func (p paced) Write(b []byte) (int, error) {
 	return p.ResponseWriter.Write(b)
 }
 
-// gate turns away the connections that are past the limits.
-type gate struct {
-	mu    sync.Mutex
-	total int
-	open  map[netip.Addr]int
-}
-
-func (g *gate) count(conn net.Conn, state http.ConnState) {
-	client := clientOf(conn.RemoteAddr().String())
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	switch state {
+// admit turns away the connections that are past the limits.
+func (s *Server) admit(conn net.Conn, state http.ConnState) {
+	switch client := clientOf(conn.RemoteAddr().String()); state {
 	case http.StateNew:
-		g.total++
-		if g.open[client]++; g.total > maxConnections || g.open[client] > maxConnectionsEach {
+		if !s.connections.enter(client, maxConnections, maxConnectionsEach) {
 			// A new connection's buffer is empty, so this does not block.
 			_, _ = io.WriteString(conn, "HTTP/1.1 503 Too Many Connections\r\nRetry-After: 5\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
 			conn.Close()
 		}
 	case http.StateClosed:
-		g.total--
-		if g.open[client]--; g.open[client] == 0 {
-			delete(g.open, client)
-		}
+		s.connections.leave(client)
 	}
 }

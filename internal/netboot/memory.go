@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -12,6 +14,8 @@ const (
 	keptFor = time.Hour
 	// maxKept bounds each table. Only a client that knows a live Boot.ID or its host's MAC adds to one.
 	maxKept = 1 << 14
+	// A machine may cause logBurst lines at once, which is more than a boot needs, and then one in each logInterval.
+	logBurst, logInterval = 100, time.Minute
 )
 
 // memory is the little that the server knows beyond its Directory. Losing it costs a host one attempt at most.
@@ -21,6 +25,8 @@ type memory struct {
 	// askers holds the Boot.ID that each address last named by TFTP. Loaders also ask for names without one, and in
 	// proxy mode nothing else ties an address to a host.
 	askers recent[netip.Addr, string]
+	// lines holds each machine's share of the log.
+	lines recent[string, *rate.Limiter]
 }
 
 type attempt struct {
@@ -64,6 +70,17 @@ func (m *memory) firstReadOfISO(id string) bool {
 	a := m.attempts.get(id)
 	m.attempts.put(id, attempt{readISO: true})
 	return !a.readISO
+}
+
+func (m *memory) mayLog(machine string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	share := m.lines.get(machine)
+	if share == nil {
+		share = rate.NewLimiter(rate.Every(logInterval), logBurst)
+	}
+	m.lines.put(machine, share)
+	return share.Allow()
 }
 
 // recent is a map that forgets.

@@ -22,8 +22,8 @@ type Server struct {
 	policy    policy
 	blockSize int
 	memory    memory
-	// transfers has an element for each file that TFTP is sending.
-	transfers chan struct{}
+	// Anyone may ask TFTP to send a GRUB away, so dismissals are counted apart from the transfers of hosts.
+	connections, transfers, dismissals gate
 
 	http       net.Listener
 	dhcp, tftp []*net.UDPConn
@@ -33,7 +33,7 @@ type Server struct {
 func Listen(c Config, hosts Directory, log *slog.Logger) (*Server, error) {
 	s := &Server{
 		hosts: hosts, log: log, policy: policy{mode: c.DHCP, address: c.Address.Unmap()},
-		blockSize: cmp.Or(c.TFTPBlockSize, DefaultTFTPBlockSize), transfers: make(chan struct{}, maxTransfers),
+		blockSize: cmp.Or(c.TFTPBlockSize, DefaultTFTPBlockSize),
 	}
 	switch {
 	case c.DHCP != Full && c.DHCP != Proxy && c.DHCP != Off:
@@ -126,6 +126,13 @@ func (s *Server) close() {
 }
 
 func (s *Server) trouble(h Host, detail string) {
-	s.log.Warn("a host has trouble with the network boot", "machine", h.Name, "detail", detail)
+	s.note(slog.LevelWarn, h, "a host has trouble with the network boot", "detail", detail)
 	s.hosts.Saw(h, Trouble, detail)
+}
+
+// note logs what a client can cause at will, within its machine's share of the log.
+func (s *Server) note(level slog.Level, h Host, message string, args ...any) {
+	if s.memory.mayLog(h.Name) {
+		s.log.With("machine", h.Name).Log(context.Background(), level, message, args...)
+	}
 }

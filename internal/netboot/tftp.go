@@ -17,8 +17,8 @@ import (
 const (
 	tftpPort = 69
 	// minBlockSize fills the smallest packet that IPv4 must carry, and maxBlockSize is RFC 2348's limit.
-	minBlockSize, maxBlockSize = 544, 65464
-	maxTransfers               = 512
+	minBlockSize, maxBlockSize                    = 544, 65464
+	maxTransfers, maxDismissals, maxTransfersEach = 512, 64, 16
 	// A block is sent again each second. GRUB leaves one unanswered for as long as it checks a signature.
 	tftpTimeout, tftpRetries = time.Second, 20
 )
@@ -35,19 +35,23 @@ func (s *Server) serveTFTP(ctx context.Context, socket *net.UDPConn) error {
 }
 
 func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) error {
-	select {
-	case s.transfers <- struct{}{}:
-		defer func() { <-s.transfers }()
-	default:
-		s.log.Warn("refused a TFTP transfer, since too many are under way", "limit", maxTransfers)
-		return errors.New("too many transfers; try again")
-	}
-	client := to.(tftp.OutgoingTransfer).RemoteAddr()
-	d, err := s.openTFTP(ctx, address(client.IP), asked)
+	client := address(to.(tftp.OutgoingTransfer).RemoteAddr().IP)
+	d, err := s.openTFTP(ctx, client, asked)
 	if err != nil {
 		return err
 	}
 	defer d.close()
+	gate, limit := &s.transfers, maxTransfers
+	if d.host.Boot == nil {
+		gate, limit = &s.dismissals, maxDismissals
+	}
+	defer gate.leave(client)
+	if !gate.enter(client, limit, maxTransfersEach) {
+		if d.host.Boot != nil {
+			s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s was refused: too many transfers are under way (the limits are %d, and %d to one address)", d.name, client, limit, maxTransfersEach))
+		}
+		return errors.New("too many transfers; try again")
+	}
 	sent, err := to.ReadFrom(io.NewSectionReader(d, 0, d.size))
 	var silence net.Error
 	switch {
@@ -55,15 +59,15 @@ func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) e
 	case err == nil:
 		s.log.Debug("sent a file by TFTP", "machine", d.host.Name, "file", d.name)
 		if d.name == loaders[d.host.Boot.Architecture].first {
-			s.hosts.Saw(d.host, LoaderSent, fmt.Sprintf("%s fetched the boot loader by TFTP", client.IP))
+			s.hosts.Saw(d.host, LoaderSent, fmt.Sprintf("%s fetched the boot loader by TFTP", client))
 		}
 	case errors.As(err, &silence):
-		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s stalled at byte %d of %d; check firewalls and NAT on the way, or lower the block size from %d", d.name, client.IP, sent, d.size, s.blockSize))
+		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s stalled at byte %d of %d; check firewalls and NAT on the way, or lower the block size from %d", d.name, client, sent, d.size, s.blockSize))
 	case strings.Contains(err.Error(), quirks.sizeProbe), d.name == configName:
 		// GRUB, too, opens its configuration only to see that it is there.
 	default:
 		cause := strings.ReplaceAll(strings.TrimRight(err.Error(), "\x00"), d.host.Boot.ID, "ID")
-		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s broke off: %.120q", d.name, client.IP, cause))
+		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s broke off: %.120q", d.name, client, cause))
 	}
 	return nil // The library has told the client all there is to tell.
 }

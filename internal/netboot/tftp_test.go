@@ -41,36 +41,56 @@ type transfer struct {
 	t      *testing.T
 	conn   net.PacketConn
 	server net.Addr
+	last   string
 }
 
-func startTransfer(t *testing.T, name string) (_ *transfer, options string) {
-	conn, err := net.ListenPacket("udp4", "127.0.0.1:0")
+func (g *gate) count() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.total
+}
+
+func newTransfer(t *testing.T, from string) *transfer {
+	conn, err := net.ListenPacket("udp4", from+":0")
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
-	tr := &transfer{t, conn, &net.UDPAddr{IP: net.IPv4(127, 0, 0, 9), Port: tftpPort}}
+	return &transfer{t: t, conn: conn, server: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 9), Port: tftpPort}}
+}
+
+func startTransfer(t *testing.T, from, name string) (_ *transfer, options string) {
+	tr := newTransfer(t, from)
 	return tr, tr.exchange("\x00\x01" + name + "\x00octet\x00tsize\x000\x00blksize\x001468\x00")
 }
 
-func (tr *transfer) exchange(packet string) string {
+func (tr *transfer) send(packet string) {
 	_, err := tr.conn.WriteTo([]byte(packet), tr.server)
 	must(tr.t, err)
-	answer := make([]byte, 2000)
-	n, from, err := tr.conn.ReadFrom(answer)
-	must(tr.t, err)
-	tr.server = from
-	return string(answer[:n])
 }
+
+// exchange skips the server's last packet, which it repeats to a slow client.
+func (tr *transfer) exchange(packet string) string {
+	must(tr.t, tr.conn.SetDeadline(time.Now().Add(30*time.Second)))
+	tr.send(packet)
+	for answer := make([]byte, 2000); ; {
+		n, from, err := tr.conn.ReadFrom(answer)
+		must(tr.t, err)
+		if got := string(answer[:n]); got != tr.last {
+			tr.server, tr.last = from, got
+			return got
+		}
+	}
+}
+
+const cancelTransfer = "\x00\x05\x00\x08User aborted the transfer\x00"
 
 func TestTFTP(t *testing.T) {
 	s, b := serveLocally(t, Config{DHCP: Proxy, TFTPBlockSize: minBlockSize})
-	shim, quiet := read(t, b.Dir, shimFile), func() bool { return len(s.transfers) == 0 }
+	shim, quiet := read(t, b.Dir, shimFile), func() bool { return s.transfers.count() == 0 }
 
-	probe, options := startTransfer(t, pathOf(b, "bootx64.efi"))
+	probe, options := startTransfer(t, "127.0.0.1", pathOf(b, "bootx64.efi"))
 	contains(t, options, fmt.Sprintf("tsize\x00%d\x00", len(shim)), "blksize\x00544\x00")
 	contains(t, probe.server.String(), "127.0.0.9:")
-	_, err := probe.conn.WriteTo([]byte("\x00\x05\x00\x08User aborted the transfer\x00"), probe.server)
-	must(t, err)
+	probe.send(cancelTransfer)
 	s.await("the probe's end", quiet)
 	if got := s.saw() + s.logged(); got != "" {
 		t.Errorf("asking for the size left a trace:\n%s", got)
@@ -91,7 +111,7 @@ func TestTFTP(t *testing.T) {
 		t.Error("a write changed the loader")
 	}
 
-	underWay, _ := startTransfer(t, pathOf(b, kernelFile))
+	underWay, _ := startTransfer(t, "127.0.0.1", pathOf(b, kernelFile))
 	s.withdraw()
 	contains(t, underWay.exchange("\x00\x04\x00\x00"), "\x00\x05", errWithdrawn.Error())
 	for _, name := range []string{pathOf(b, "bootx64.efi"), pathOf(b, kernelFile), pathOf(b, isoName), "grubx64.efi"} {
@@ -102,6 +122,39 @@ func TestTFTP(t *testing.T) {
 			t.Errorf("%s does not send GRUB away:\n%s", name, got)
 		}
 	}
+}
+
+func TestIdleClientsCannotTakeAllTransfers(t *testing.T) {
+	s, b := serveLocally(t, Config{DHCP: Proxy})
+	start := func(from, name, want string) {
+		t.Helper()
+		tr, answer := startTransfer(t, from, name)
+		t.Cleanup(func() { tr.send(cancelTransfer) })
+		contains(t, answer, want)
+	}
+	for i := range maxDismissals {
+		start(fmt.Sprintf("127.0.1.%d", i+1), configName, "tsize")
+	}
+	start("127.0.2.1", configName, "too many transfers")
+	for range maxTransfersEach {
+		start("127.0.0.2", pathOf(b, kernelFile), "tsize")
+	}
+	start("127.0.0.2", pathOf(b, kernelFile), "too many transfers")
+	contains(t, s.saw(), "Trouble: TFTP of vmlinuz to 127.0.0.2 was refused")
+	start("127.0.0.3", pathOf(b, kernelFile), "tsize")
+}
+
+func TestOneMachineCannotFillTheLog(t *testing.T) {
+	s := serve(t, Config{DHCP: Off}, testHost())
+	for i := range 10 * logBurst {
+		_, _ = s.openTFTP(t.Context(), addr("10.1.0.7"), fmt.Sprintf("berth/%s/stray-%d", testID, i))
+	}
+	s.trouble(Host{Name: "rack-8"}, "it is another")
+	if lines := strings.Count(s.logged(), "stray-"); lines < logBurst || lines > 2*logBurst {
+		t.Errorf("%d lines are logged", lines)
+	}
+	contains(t, s.logged(), "machine=rack-8")
+	contains(t, s.saw(), fmt.Sprint("stray-", 10*logBurst-1))
 }
 
 func TestNamesAsFirmwareSpellsThem(t *testing.T) {
