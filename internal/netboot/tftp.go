@@ -30,7 +30,10 @@ func (s *Server) serveTFTP(ctx context.Context, socket *net.UDPConn) error {
 	server.SetTimeout(tftpTimeout)
 	server.SetRetries(tftpRetries)
 	server.SetBackoff(func(int) time.Duration { return 0 })
-	context.AfterFunc(ctx, server.Shutdown)
+	context.AfterFunc(ctx, func() {
+		socket.Close() // Shutdown misses the socket of a Serve that is only just starting.
+		server.Shutdown()
+	})
 	return server.Serve(socket)
 }
 
@@ -52,7 +55,7 @@ func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) e
 		}
 		return errors.New("too many transfers; try again")
 	}
-	sent, err := to.ReadFrom(io.NewSectionReader(d, 0, d.size))
+	sent, err := transmit(to, d.content)
 	var silence net.Error
 	switch {
 	case d.host.Boot == nil, errors.Is(err, errWithdrawn):
@@ -70,6 +73,17 @@ func (s *Server) sendTFTP(ctx context.Context, asked string, to io.ReaderFrom) e
 		s.trouble(d.host, fmt.Sprintf("TFTP of %s to %s broke off: %.120q", d.name, client, cause))
 	}
 	return nil // The library has told the client all there is to tell.
+}
+
+// transmit keeps a panic of the library to one transfer. A client causes one by sending options in place of the
+// acknowledgement at which the block number wraps.
+func transmit(to io.ReaderFrom, c content) (sent int64, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the client broke the protocol: %v", cause)
+		}
+	}()
+	return to.ReadFrom(io.NewSectionReader(c, 0, c.size))
 }
 
 // openTFTP also finds what shim and GRUB ask for without an ID, by the client's address. HTTP does no such thing: no

@@ -124,6 +124,24 @@ func TestTFTP(t *testing.T) {
 	}
 }
 
+func TestMalformedTFTPStopsOnlyItsTransfer(t *testing.T) {
+	s, b := serveLocally(t, Config{DHCP: Proxy})
+	for _, packet := range []string{"", "\x00", "\x00\x01", "\x00\x01name", "\x00\x04\x00\x01", "\x00\x09noise", "\x00\x01" + strings.Repeat("x", 2000)} {
+		newTransfer(t, "127.0.0.1").send(packet)
+	}
+	must(t, os.Truncate(filepath.Join(b.Dir, initrdFile), 64<<20))
+	tr := newTransfer(t, "127.0.0.1")
+	data := tr.exchange("\x00\x01" + pathOf(b, initrdFile) + "\x00octet\x00")
+	for data[2:4] != "\x00\x00" {
+		data = tr.exchange("\x00\x04" + data[2:4])
+	}
+	tr.send("\x00\x06blksize\x009000\x00")
+	s.awaitEvent("the client broke the protocol")
+	if tftpGet(t, pathOf(b, kernelFile)) != read(t, b.Dir, kernelFile) {
+		t.Error("the next transfer came damaged")
+	}
+}
+
 func TestIdleClientsCannotTakeAllTransfers(t *testing.T) {
 	s, b := serveLocally(t, Config{DHCP: Proxy})
 	start := func(from, name, want string) {
