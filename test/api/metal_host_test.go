@@ -118,6 +118,7 @@ func (s *server) powerOn(boot bmcsim.Boot) {
 	s.cut = func() { cancel(); running.Wait() }
 	running.Go(func() {
 		for ; boot.FromDisc; boot = s.bmc.HostRebooted() {
+			s.rack.learn(path.Base(path.Dir(boot.Disc.URL))) // The ISO's folder is the boot's ID.
 			if !s.pass(ctx, inFirmware) {
 				return
 			}
@@ -149,7 +150,6 @@ var (
 )
 
 func (s *server) install(ctx context.Context, disc *bmcsim.Disc, identity wireHost) error {
-	s.rack.learn(strings.TrimSuffix(path.Base(disc.URL), ".iso"))
 	iso, err := readDisc(ctx, disc)
 	if err != nil {
 		return err
@@ -226,7 +226,7 @@ func (s *server) bootFromDisk(ctx context.Context, identity wireHost) error {
 	if !s.pass(ctx, whenJoining) {
 		return nil
 	}
-	if _, err := identity.exchange(token, true); err != nil {
+	if err := enrolPatiently(ctx, identity, token); err != nil {
 		return fmt.Errorf("enrolling: %w", err)
 	}
 	if s.usedSeed = seed; !s.pass(ctx, whenJoined) {
@@ -238,6 +238,17 @@ func (s *server) bootFromDisk(ctx context.Context, identity wireHost) error {
 	ready := fmt.Sprintf(`{"status":{"nodeInfo":{"bootID":%q},"conditions":[{"type":%q,"status":"True","lastHeartbeatTime":%q}]}}`,
 		rand.Text(), corev1.NodeReady, time.Now().UTC().Format(time.RFC3339))
 	return s.kubelet.Status().Patch(ctx, nodeNamed(s.name), mergePatch(ready))
+}
+
+// enrolPatiently tries again after a passing refusal, as an agent does.
+func enrolPatiently(ctx context.Context, identity wireHost, token string) error {
+	return wait.PollUntilContextCancel(ctx, time.Second, true, func(context.Context) (bool, error) {
+		_, err := identity.exchange(token, true)
+		if no, ok := errors.AsType[*enroll.Refusal](err); ok && no.Reason.Passing() {
+			return false, nil
+		}
+		return true, err
+	})
 }
 
 // reportFirstBoot asks again for as long as the protocol says to.
