@@ -69,10 +69,12 @@ func settings() parts.Files {
 	}
 }
 
-// Variant is what to add to the example. The zero value adds nothing.
+// Variant is how an image differs from the example, which is the zero value.
 type Variant struct {
 	Files           parts.Files
 	KernelArguments []string
+	// Omit holds shell patterns, relative to the root, of what to leave out.
+	Omit []string
 	// RootLabel replaces "root" as the label of the root file system.
 	RootLabel string
 }
@@ -91,9 +93,9 @@ func Build(ctx context.Context, variant Variant) (v1.Image, error) {
 	}
 	arguments := append([]string{"console=tty0", "console=" + platform.serial}, variant.KernelArguments...)
 	grub := strings.Replace(grubConfig, "@ARGUMENTS@", strings.Join(arguments, " "), 1)
-	label := cmp.Or(variant.RootLabel, "root")
+	label, omit := cmp.Or(variant.RootLabel, "root"), strings.Join(variant.Omit, " ")
 
-	dir, err := parts.Cached("hostdisk", fmt.Sprint(tree, mkdisk, grub, label, archive.String()), func(dir string) (err error) {
+	dir, err := parts.Cached("hostdisk", fmt.Sprint(tree, mkdisk, grub, label, omit, archive.String()), func(dir string) (err error) {
 		work := filepath.Join(dir, "work")
 		defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
 		err = errors.Join(os.Mkdir(work, 0o755),
@@ -102,7 +104,7 @@ func Build(ctx context.Context, variant Variant) (v1.Image, error) {
 		if err != nil {
 			return err
 		}
-		if err := parts.Run(ctx, "unshare", "--mount", "sh", "-c", mkdisk, "mkdisk", work, tree, platform.efi, label); err != nil {
+		if err := parts.Run(ctx, "unshare", "--mount", "sh", "-c", mkdisk, "mkdisk", work, tree, platform.efi, label, omit); err != nil {
 			return err
 		}
 		return pack(filepath.Join(work, "disk.img"), dir)

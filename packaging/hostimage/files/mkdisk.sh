@@ -2,13 +2,14 @@
 # It runs in a new mount namespace.
 set -eu
 umask 022
-dir=$1 tree=$2 efi=$3 label=$4
+dir=$1 tree=$2 efi=$3 label=$4 omit=$5
 cd "$dir"
 mkdir upper work root
 mount -t overlay overlay -o "volatile,lowerdir=$tree,upperdir=upper,workdir=work" root
 
 # What tells one installation from another, or belongs to the machine that built it.
 (cd root && rm -rf etc/ssh/ssh_host_* etc/hostname etc/resolv.conf var/lib/dbus/machine-id var/lib/systemd/random-seed)
+(cd root && for path in $omit; do rm -rf "./$path"; done)
 find root/dev root/run root/tmp -mindepth 1 -delete
 find root/var/cache root/var/log -type f -delete
 tar -C root -xf files.tar --keep-directory-symlink --no-overwrite-dir

@@ -71,10 +71,16 @@ func withGuest(ctx context.Context) (hostimage.Variant, error) {
 	if err != nil {
 		return hostimage.Variant{}, err
 	}
+	const modules = "usr/lib/modules/*/kernel/"
 	var unit strings.Builder
 	err = templates.ExecuteTemplate(&unit, "guest.service", struct{ Address string }{":" + guestPort})
 	return hostimage.Variant{
 		KernelArguments: strings.Fields(emulationArgs),
+		// An emulated installer writes slowly, so what no lab server has is left out.
+		Omit: []string{
+			"usr/lib/firmware", "usr/share/i18n", modules + "sound", modules + "drivers/gpu", modules + "drivers/media",
+			modules + "drivers/infiniband", modules + "drivers/net/ethernet", modules + "drivers/net/wireless",
+		},
 		Files: parts.Files{
 			"usr/local/sbin/lab-guest":                                 {From: guest},
 			"etc/systemd/system/guest.service":                         {Mode: 0o644, Content: unit.String()},

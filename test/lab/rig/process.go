@@ -128,6 +128,9 @@ func (p *Process) Kill() {
 	}
 }
 
+// Done is closed when the process has ended.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
 // Running reports whether the process has yet to end. A nil Process is one that never started.
 func (p *Process) Running() bool { return !p.endsWithin(0) }
 
