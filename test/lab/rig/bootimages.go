@@ -24,7 +24,9 @@ func (r *Run) NetbootImage(ctx context.Context) (v1.Image, error) {
 		return nil, err
 	}
 	return netbootimage.Build(ctx, netbootimage.Options{
-		Architecture: runtime.GOARCH, Installer: installer, Version: "lab", Arguments: strings.Fields(emulationArgs),
+		Architecture: runtime.GOARCH, Installer: installer, Version: "lab",
+		// With efi=debug, even a quiet kernel says whether Secure Boot is on.
+		Arguments: strings.Fields(emulationArgs + " efi=debug"),
 	})
 }
 
