@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -84,7 +83,7 @@ func marks(n *v1alpha3.PXESpec) (all []string) {
 		all = append(all, cardMark(mac))
 	}
 	if address := bmcURL(n); address != "" {
-		all = append(all, fmt.Sprintf("the system %s of the BMC at %s", cmp.Or(n.Redfish.DeviceID, "1"), strings.ToLower(address)))
+		all = append(all, fmt.Sprintf("the system %s of the BMC at %s", cmp.Or(n.Redfish.DeviceID, "1"), address))
 	}
 	return all
 }
