@@ -64,7 +64,11 @@ func (p *pass) changePins(ctx context.Context, change func(*v1alpha3.RedfishStat
 		if err := change(&after); err != nil || after == before || bmcURL(m.Spec.Netboot()) != p.Input.Redfish.URL {
 			return err
 		}
-		return fleet.ApplyStatus(ctx, p.client, m, writer, v1alpha3.MachineStatus{Redfish: &after})
+		var status v1alpha3.MachineStatus
+		if after != (v1alpha3.RedfishStatus{}) { // The API server refuses an object that has lost its last field.
+			status.Redfish = &after
+		}
+		return fleet.ApplyStatus(ctx, p.client, m, writer, status)
 	})
 }
 
