@@ -29,6 +29,7 @@ type job struct {
 	// attentiveSince is when this controller was first able to serve the operation. No host is blamed for the time before.
 	attentiveSince time.Time
 	lookedAt       time.Time // when the BMC was last asked
+	lastOrder      string    // to the power, by this controller; a predecessor may have saved one and never sent it
 	login          *login
 	session        *redfish.Session
 	system         *redfish.System

@@ -66,7 +66,7 @@ func (p *pass) reachPower(ctx context.Context, grace time.Duration) (reached boo
 		p.say("the host is %s", word)
 		p.PowerOrder = ""
 		return true, nil
-	case p.PowerOrder == order && p.job.overdue(since(p.StageStartedAt), p.timeouts.BMC):
+	case p.PowerOrder == order && (p.job.lastOrder == order || underWay) && p.job.overdue(since(p.StageStartedAt), p.timeouts.BMC):
 		return false, fail(reasonPowerTimeout, "the BMC took the order %s, but after %s still gives the power as %s; "+
 			"look at its event log", order, p.timeouts.BMC, state)
 	case p.PowerOrder == "" && grace > 0:
@@ -100,7 +100,7 @@ func (p *pass) orderPower(ctx context.Context, order string, give func(context.C
 	}
 	p.sayOrder(order)
 	before, at := p.PowerOrder, p.LastAttemptAt
-	if order != before {
+	if order != before || order != p.job.lastOrder {
 		p.StageStartedAt = now()
 	}
 	p.Stage, p.PowerOrder = ordering, order
@@ -113,6 +113,9 @@ func (p *pass) orderPower(ctx context.Context, order string, give func(context.C
 			p.LastAttemptAt = at
 		}
 		return err
+	}
+	if _, bmc := asBMCError(err); err == nil || bmc {
+		p.job.lastOrder = order
 	}
 	p.Stage = waiting
 	return err
