@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -81,7 +82,11 @@ func trim(object any) (any, error) {
 	}
 	switch o := object.(type) {
 	case *v1alpha3.Machine:
-		o.Status.Agent, o.Status.TPM, o.Status.Conditions = nil, nil, nil
+		var kept []metav1.Condition
+		if c := meta.FindStatusCondition(o.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped); c != nil {
+			kept = append(kept, *c)
+		}
+		o.Status.Agent, o.Status.TPM, o.Status.Conditions = nil, nil, kept
 	case *v1alpha3.MachineOperation:
 		if !open(o) {
 			o.Status = v1alpha3.MachineOperationStatus{Phase: o.Status.Phase}

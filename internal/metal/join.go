@@ -33,7 +33,14 @@ func (p *pass) awaitNode(ctx context.Context) error {
 		if id := node.Status.NodeInfo.BootID; id != b.Claim.FormerNodeBootID && fleet.Readiness(node).Status == corev1.ConditionTrue {
 			return p.complete(ctx, firstBoot)
 		}
-		sofar = "the host has enrolled; the Machine says: " + m.Status.Message
+		// The Machine's own message would only point back at this operation.
+		sofar = "the host has enrolled"
+		if c := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped); c != nil && c.Status != metav1.ConditionTrue {
+			sofar += "; its agent says: " + c.Message
+		}
+		if firstBoot.Type != "" {
+			sofar += "; " + firstBoot.Message
+		}
 	case firstBoot.Type != "":
 		sofar = "the new OS has booted, and has not enrolled: " + firstBoot.Message
 	case b.RebootRequestedAt == nil:
