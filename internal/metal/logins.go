@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/redfish"
-	"github.com/berth-project/berth/internal/textfile"
 )
 
 // logins holds one session for each BMC that an operation needs, also where that BMC has many hosts.
@@ -106,11 +104,15 @@ func (in *login) readPassword(ctx context.Context, live client.Reader) (string, 
 	if err := getNamed(ctx, live, "redfish.passwordRef", ref.Namespace, ref.Name, &secret); err != nil {
 		return "", err
 	}
-	text, err := textfile.Clean(secret.Data[ref.KeyOrDefault()])
-	if password := strings.TrimRight(string(text), "\n"); err == nil && password != "" {
-		return password, nil
+	raw, ok := secret.Data[ref.KeyOrDefault()]
+	if !ok {
+		return "", fail(reasonInvalidSpec, "redfish.passwordRef: Secret %s/%s has no entry %s", ref.Namespace, ref.Name, ref.KeyOrDefault())
 	}
-	return "", fail(reasonInvalidSpec, "redfish.passwordRef: Secret %s/%s has no entry %s", ref.Namespace, ref.Name, ref.KeyOrDefault())
+	password, err := redfish.ParsePassword(raw)
+	if err != nil {
+		return "", fail(reasonInvalidSpec, "redfish.passwordRef: the entry %s of Secret %s/%s: %v", ref.KeyOrDefault(), ref.Namespace, ref.Name, err)
+	}
+	return password, nil
 }
 
 // wasRefused gives up a session that the BMC no longer honours, and reports whether the Secret has another password by now.

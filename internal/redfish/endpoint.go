@@ -98,11 +98,16 @@ func fingerprintOf(der []byte) string {
 // Fingerprint returns the fingerprint of the certificate that a BMC presents, after a handshake and nothing more.
 // It is empty for plain HTTP, which only loopback addresses may use.
 func Fingerprint(ctx context.Context, address string, legacyTLS bool) (string, error) {
-	base, err := parseBase(address)
+	return Endpoint{URL: address, Insecure: true, LegacyTLS: legacyTLS}.Identify(ctx)
+}
+
+// Identify is Fingerprint for a certificate that the endpoint trusts. e.Fingerprint must be parsed already.
+func (e Endpoint) Identify(ctx context.Context) (string, error) {
+	base, err := parseBase(e.URL)
 	if err != nil || base.Scheme == "http" {
 		return "", err
 	}
-	conn, err := Endpoint{Insecure: true, LegacyTLS: legacyTLS}.handshake(ctx, base)
+	conn, err := e.handshake(ctx, base)
 	if err != nil {
 		return "", err
 	}

@@ -2,12 +2,16 @@ package api_test
 
 import (
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
+	"net"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -104,6 +108,50 @@ func TestProbeSendsThePasswordOnlyToATrustedCertificate(t *testing.T) {
 				t.Errorf("%s is missing from %s", key, out)
 			}
 		}
+	}
+	wantLoggedOut(t, b)
+}
+
+// countingListener tells of each connection before it is served.
+type countingListener struct {
+	net.Listener
+	accepted func()
+}
+
+func (l countingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.accepted()
+	}
+	return conn, err
+}
+
+func TestProbeShowsOnlyACertificateThatItHasChecked(t *testing.T) {
+	t.Parallel()
+	lender := httptest.NewTLSServer(nil) // Its certificate names the loopback address.
+	lender.Close()
+	authority := fileHolding(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	succeed(t, err)
+	var connections atomic.Int32
+	var started atomic.Pointer[bmcsim.BMC]
+	b := bmcsim.Start(t, bmcsim.Options{Listener: countingListener{listener, func() {
+		if connections.Add(1) == 2 {
+			started.Load().SetCertificate(lender.TLS.Certificates[0])
+		}
+	}}})
+	started.Store(b)
+	probe := func() (string, error) {
+		cmd := exec.CommandContext(t.Context(), lab.Program(t, "kubectl-berth"), probeLine(t, b, "-o=yaml")...)
+		cmd.Env = []string{"SSL_CERT_FILE=" + authority}
+		out, err := cmd.CombinedOutput()
+		return string(out), err
+	}
+	if out, err := probe(); err == nil || !strings.Contains(out, "not trusted") {
+		t.Errorf("an untrusted certificate that is shown only once gave %v:\n%s", err, out)
+	}
+	if out, err := probe(); err != nil || !strings.Contains(out, b.Fingerprint()) {
+		t.Errorf("a trusted certificate gave %v:\n%s", err, out)
 	}
 	wantLoggedOut(t, b)
 }

@@ -26,7 +26,6 @@ type probe struct {
 	cmd                          *cobra.Command
 	endpoint                     redfish.Endpoint
 	passwordFile, system, format string
-	insecure                     bool
 	timeout                      time.Duration
 }
 
@@ -53,7 +52,7 @@ The password goes only to a certificate that this computer's CAs trust, unless y
 	f.StringVar(&p.endpoint.Username, "username", "", "the `NAME` of the account on the BMC (required)")
 	f.StringVar(&p.passwordFile, "password-file", "", "a `FILE` with its password, or - for standard input (or set "+passwordVariable+")")
 	f.StringVar(&p.endpoint.Fingerprint, "fingerprint", "", "trust only the certificate with this SHA-256 `FINGERPRINT`")
-	f.BoolVar(&p.insecure, "insecure", false, "trust whichever certificate the BMC shows")
+	f.BoolVar(&p.endpoint.Insecure, "insecure", false, "trust whichever certificate the BMC shows")
 	f.BoolVar(&p.endpoint.LegacyTLS, "legacy-tls", false, "also offer RSA key exchange, which is all that some old BMCs have")
 	f.StringVar(&p.system, "system", "", "the `ID` of the system, where the BMC has several (default: the one that is the host)")
 	f.DurationVar(&p.timeout, "timeout", defaultTimeout, "give up after this long")
@@ -102,7 +101,7 @@ func (p *probe) read(args []string) (err error) {
 	if p.cmd.Flags().Changed("fingerprint") {
 		p.endpoint.Fingerprint, err = redfish.ParseFingerprint(p.endpoint.Fingerprint)
 		ms.check("fingerprint", err)
-		if p.insecure {
+		if p.endpoint.Insecure {
 			ms.check("insecure", errors.New("does not go with --fingerprint, which trusts one certificate only"))
 		}
 		if !strings.HasPrefix(p.endpoint.URL, "https:") {
@@ -119,7 +118,7 @@ func (p *probe) read(args []string) (err error) {
 	return ms.err()
 }
 
-// readPassword drops blank lines, but not spaces, which a password may have. Its errors never quote it.
+// readPassword reads it as the metal controller would from a Secret made of the same file.
 func (p *probe) readPassword() (string, error) {
 	var text []byte
 	var err error
@@ -135,32 +134,20 @@ func (p *probe) readPassword() (string, error) {
 	default:
 		text, err = readText(p.cmd, p.passwordFile)
 	}
-	lines := slices.DeleteFunc(strings.FieldsFunc(string(text), func(r rune) bool { return r == '\r' || r == '\n' }),
-		func(line string) bool { return strings.TrimSpace(line) == "" })
-	switch {
-	case err != nil:
+	if err != nil {
 		return "", err
-	case len(lines) == 0:
-		return "", errors.New("holds no password")
-	case len(lines) > 1:
-		return "", errors.New("has several lines; it must hold the password and nothing else")
 	}
-	return lines[0], nil
+	return redfish.ParsePassword(text)
 }
 
 // look has logged out when it returns, since a BMC has only a few sessions.
 func (p *probe) look(ctx context.Context) (report probeReport, err error) {
 	e := p.endpoint
+	// The login is pinned to this, so the fingerprint that is shown is that of whoever got the password.
+	if e.Fingerprint, err = e.Identify(ctx); err != nil {
+		return report, err
+	}
 	report.URL, report.Fingerprint = e.URL, e.Fingerprint
-	if e.Fingerprint == "" {
-		if report.Fingerprint, err = redfish.Fingerprint(ctx, e.URL, e.LegacyTLS); err != nil {
-			return report, err
-		}
-	}
-	if p.insecure {
-		// So the fingerprint that is shown is that of whoever got the password.
-		e.Fingerprint = report.Fingerprint
-	}
 	session, err := redfish.Login(ctx, e)
 	if err != nil {
 		return report, err
