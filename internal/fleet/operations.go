@@ -18,6 +18,9 @@ import (
 // SameBreath is how long an operation waits for Machines that may be further down in the file that it came in.
 const SameBreath = 3 * time.Second
 
+// NoticeSilence is how long Kubernetes may take to notice that a kubelet has stopped.
+const NoticeSilence = 5 * time.Minute
+
 // byOpenTarget indexes the operations on one Machine that are not over, by that Machine's name and by anyMachine.
 const (
 	byOpenTarget = "openTarget"
@@ -74,7 +77,12 @@ func CheckOrder(spec v1alpha3.MachineOperationSpec) (reason string, err error) {
 
 // Settled reports whether an operation is over and nothing more follows from it, so that it may go.
 func Settled(op *v1alpha3.MachineOperation) bool {
-	return op.Status.IsTerminal() && !AwaitsNodeRemoval(op)
+	return op.Status.IsTerminal() && !AwaitsNodeRemoval(op) && !HoldsMedia(op)
+}
+
+// HoldsMedia reports whether an operation is the record of media or a boot override that a BMC may still have.
+func HoldsMedia(op *v1alpha3.MachineOperation) bool {
+	return slices.ContainsFunc(op.Status.Targets, func(t v1alpha3.MachineOperationTargetStatus) bool { return t.BootMedia != nil && !t.BootMedia.Released })
 }
 
 // AwaitsNodeRemoval reports whether an AgentReset is over, and the fate of its Node is yet to be decided.

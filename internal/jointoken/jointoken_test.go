@@ -67,3 +67,19 @@ func TestSecretHoldsOnlyAHashAndSurvivesItsUses(t *testing.T) {
 		t.Errorf("a token without expiry gave %v", err)
 	}
 }
+
+func TestInstallersTokenIsForOneHostOfOneMachine(t *testing.T) {
+	for maker, confined := range map[string]bool{"berth-metal": true, "berth-ssh": true, "Helm": false, "": false} {
+		for i, spec := range []Spec{{Machine: "m", Uses: 1}, {Machine: "m", Uses: 2}, {Machine: "m"}, {Uses: 1}} {
+			spec.ExpiresAt = expiry
+			_, secret, err := New(spec)
+			if err != nil {
+				t.Fatal(err)
+			}
+			secret.Labels = map[string]string{makerLabel: maker}
+			if _, err := FromSecret(secret); (err != nil) != (confined && i > 0) {
+				t.Errorf("%+v of %q gave %v", spec, maker, err)
+			}
+		}
+	}
+}

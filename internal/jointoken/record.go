@@ -26,6 +26,12 @@ const (
 	usesKey    = "uses"
 )
 
+const makerLabel = "app.kubernetes.io/managed-by"
+
+// confinedMakers are the metal controller and the SSH installer. Their admission policies make them label each token,
+// but cannot look into it.
+var confinedMakers = []string{clusterconfig.MetalAccount, "berth-ssh"}
+
 // SecretName names the Secret of a token, in clusterconfig.Namespace.
 func SecretName(id string) string { return namePrefix + id }
 
@@ -95,6 +101,10 @@ func FromSecret(s *corev1.Secret) (Record, error) {
 	}
 	if err != nil {
 		return Record{}, fmt.Errorf("join token %s is damaged (%w); delete it and create another", id, err)
+	}
+	if maker := s.Labels[makerLabel]; slices.Contains(confinedMakers, maker) && (r.Spec.Machine == "" || r.Spec.Uses != 1) {
+		return Record{}, fmt.Errorf("join token %s is labelled %s=%s, so it must name a Machine and have one use; "+
+			"delete it, and find out who made it", id, makerLabel, maker)
 	}
 	return r, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/berth-project/berth/internal/imaging"
 )
@@ -21,14 +22,23 @@ type card struct {
 // cards keeps only the first gateway. With most renderers cloud-init 22 drops a route's metric, and two would fight.
 func cards(links []imaging.Link) []card {
 	all, routed := make([]card, len(links)), false
+	awaited := leadsOut(links)
 	for i, l := range links {
 		if routed {
 			l.Gateway = netip.Addr{}
 		}
 		routed = routed || l.Gateway.IsValid()
-		all[i] = card{Link: l, Name: fmt.Sprintf("berth%d", i), Metric: 100 * (i + 1), Spare: i > 0}
+		all[i] = card{Link: l, Name: fmt.Sprintf("berth%d", i), Metric: 100 * (i + 1), Spare: i != awaited}
 	}
 	return all
+}
+
+// leadsOut returns the link that is likeliest to reach the cluster: by a gateway, or else by DHCP, or else the first.
+func leadsOut(links []imaging.Link) int {
+	if i := slices.IndexFunc(links, func(l imaging.Link) bool { return l.Gateway.IsValid() }); i >= 0 {
+		return i
+	}
+	return max(0, slices.IndexFunc(links, func(l imaging.Link) bool { return !l.Address.IsValid() }))
 }
 
 // networkFiles has the settings for systemd-networkd and for NetworkManager. An image runs one, and ignores the other's.

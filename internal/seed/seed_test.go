@@ -114,6 +114,20 @@ func TestWhatIsLeftOutOrLarge(t *testing.T) {
 	}
 }
 
+func TestBootWaitsForTheCardThatLeadsOut(t *testing.T) {
+	routed, local, dhcp := example("", "").Links[0], imaging.Link{Address: netip.MustParsePrefix("198.51.100.7/24")}, imaging.Link{}
+	for _, tc := range []struct {
+		links   []imaging.Link
+		awaited int
+	}{{[]imaging.Link{local, routed}, 1}, {[]imaging.Link{dhcp, routed}, 1}, {[]imaging.Link{local, dhcp, dhcp}, 1}, {[]imaging.Link{local, local}, 0}} {
+		for i, c := range cards(tc.links) {
+			if c.Spare == (i == tc.awaited) {
+				t.Errorf("card %d of %v: spare is %t", i, tc.links, c.Spare)
+			}
+		}
+	}
+}
+
 func gzipped(text string) string {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
@@ -126,13 +140,14 @@ func TestUserDataPassesUnchanged(t *testing.T) {
 	const plain = "#cloud-config\nruncmd: ['echo {{.}} $x']\n"
 	cases := map[string]string{
 		"\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"): plain,
-		gzipped(plain): plain,
-		" \r\n":        "#cloud-config\n{}\n",
+		gzipped(plain):  plain,
+		"---\n" + plain: plain,
+		" \r\n":         "#cloud-config\n{}\n",
 	}
 	for _, same := range []string{
 		"#cloud-config", "\n#Cloud-Config\n---\na: 1\na: 2\n", "#cloud-config\nvendor_data: {enabled: true}\n", "#cloud-config\nvendor_data: [a]\n",
 		"#!/bin/sh\nexit\n\xff\r\n", "## template: jinja\n#cloud-config\n{% if a %}", "#include\nhttps://a.test\n", "#cloud-config-archive\n- a\n",
-		"Content-Type: multipart/mixed; boundary=a\nMIME-Version: 1.0\n",
+		"#cloud-config\ncloud_final_modules: [[scripts-vendor, always]]\n", "Content-Type: multipart/mixed; boundary=a\nMIME-Version: 1.0\n",
 	} {
 		cases[same] = same
 	}
@@ -152,6 +167,9 @@ func TestMistakesInUserDataAreRefused(t *testing.T) {
 			"#cloud-config\n- a\n":                        "keys and their values",
 			"#cloud-config\na: 1\n---\nb: 2\n":            "several YAML documents",
 			"#cloud-config\nvendor_data: {enabled: No}\n": "turns vendor_data off",
+			"#cloud-config\ncloud_final_modules: [a]\n":   "lacks scripts_vendor",
+			"#!/bin/sh\rexit\r":                           "carriage return",
+			"#!/bin/sh\r\n# f\xfcr\r\n":                   "carriage return",
 			"\n#!/bin/sh\n":                               "blank space",
 			`{"ignition": {"version": "3.3.0"}}`:          "set spec.host.provisioningFormat to Ignition",
 			gzipped("#cloud-config\n")[:20]:               "damaged gzip",

@@ -51,6 +51,13 @@ func forCloudInit(raw []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	// YAML formatters put their mark above the header, which hides it from cloud-init.
+	if bytes.HasPrefix(text, []byte("---\n"+cloudConfig)) {
+		text = text[len("---\n"):]
+	}
+	if line, _, _ := bytes.Cut(text, []byte("\n")); bytes.HasPrefix(line, []byte("#!")) && bytes.ContainsRune(line, '\r') {
+		return nil, errors.New("the user data is a script with a carriage return in its first line, and would not run; save it as UTF-8 with LF line ends")
+	}
 	// cloud-init looks for the header in the same way.
 	start := strings.ToLower(string(bytes.TrimSpace(text)))
 	switch {
@@ -89,7 +96,15 @@ func checkCloudConfig(text []byte) error {
 	if enabled := child(child(root, "vendor_data"), "enabled"); slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(enabled.Value)) {
 		return errors.New("the user data turns vendor_data off, which is what joins the host; remove vendor_data.enabled")
 	}
+	if modules := child(root, "cloud_final_modules"); modules.Kind == yaml.SequenceNode && !slices.ContainsFunc(modules.Content, runsVendorScripts) {
+		return errors.New("the user data's cloud_final_modules lacks scripts_vendor, which is what joins the host; add it")
+	}
 	return nil
+}
+
+// runsVendorScripts takes a module as a name, as [name, frequency] or as {name: name}.
+func runsVendorScripts(module *yaml.Node) bool {
+	return strings.Contains(strings.ReplaceAll(module.Value, "-", "_"), "scripts_vendor") || slices.ContainsFunc(module.Content, runsVendorScripts)
 }
 
 // child returns a key's value, or an empty node.

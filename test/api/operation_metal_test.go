@@ -2,12 +2,14 @@ package api_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/tools/clientcmd"
@@ -85,11 +87,8 @@ func TestOutOfBandOperationWaitsForItsSite(t *testing.T) {
 
 	replace := placeOrder(t, c, opSpec{MachineRef: rack, OperationKind: "HostReplace"})
 	unserved := placeOrder(t, c, opSpec{MachineRef: unwired, OperationKind: "HostReplace", StartDeadlineSeconds: new(int32(1))})
-	queued := placeOrder(t, c, opSpec{MachineRef: rack, OperationKind: "HostPowerOn", StartDeadlineSeconds: new(int32(4))})
-	s.reports(t, queued, v1alpha3.OperationPhasePending, "", "behind another")
 	awaitOrder(t, c, replace, "Completed", "Pending", "berth-controller metal --site "+s.name)
 	awaitFailure(t, c, unserved, "StartDeadlineExceeded", "the metal controller of site "+s.name)
-	awaitFailure(t, c, queued, "StartDeadlineExceeded", "behind another")
 
 	s.reports(t, replace, opInProgress, v1alpha3.OperationStageWaitingRepave, "booting")
 	awaitPhase(t, c, rack, v1alpha3.MachinePhaseProvisioning, "HostReplace is in progress")
@@ -127,6 +126,61 @@ func TestOutOfBandSelectorTakesMachinesThatAreDown(t *testing.T) {
 	replace := p.order(t, opSpec{OperationKind: "HostReplace"}, "2")
 	done(replace, blank, "wrrw")
 	p.await(t, replace, "rrcw")
+}
+
+func TestHardRebootHoldsTheBudgetUntilTheKubeletIsBack(t *testing.T) {
+	t.Parallel()
+	s := newUnservedSite(t)
+	p := pool{c: s.c, label: map[string]string{v1alpha3.MachineSiteLabelKey: s.name}}
+	a, _ := s.worker(t, "a"), s.worker(t, "b")
+	parent := p.order(t, opSpec{OperationKind: "HostHardReboot"}, "1")
+	p.await(t, parent, "rw")
+	s.reports(t, p.children(t, parent)[a.name], opComplete, "", "the host is on")
+	awaitOrder(t, s.c, parent, "Blocked", "MachinesUnavailable", a.name)
+
+	// Times are in whole seconds, and the heartbeat must be of a later one.
+	ended := time.Now().Unix()
+	lab.Await(t, "the next second", func() error {
+		if time.Now().Unix() == ended {
+			return errors.New("it has not begun")
+		}
+		return nil
+	})
+	a.nodeIs(t, corev1.ConditionTrue)
+	p.await(t, parent, "cr")
+}
+
+func TestTTLWaitsForMountedMedia(t *testing.T) {
+	t.Parallel()
+	s := newUnservedSite(t)
+	p := pool{c: s.c, label: map[string]string{v1alpha3.MachineSiteLabelKey: s.name}}
+	rack := s.blank(t, "rack", "{pxe: "+unreachedBMC+"}")
+	parent := p.order(t, opSpec{OperationKind: "HostReplace", TTLSecondsAfterFinished: new(int32(0))}, "1")
+	p.await(t, parent, "r")
+	child := p.children(t, parent)[rack]
+	single := placeOrder(t, s.c, opSpec{MachineRef: rack, OperationKind: "HostReplace", TTLSecondsAfterFinished: new(int32(0))})
+	failBoth := func(released bool) {
+		for _, op := range []*v1alpha3.MachineOperation{child, single} {
+			succeed(t, s.metal.Status().Patch(t.Context(), op.DeepCopy(), mergePatch(fmt.Sprintf(`{"status": {"phase": "Failed", "targets": [{"machineRef": %q,
+				"bootMedia": {"id": "1", "phase": "Booting", "machineUID": "1", "netboot": {"image": "os"}, "released": %t}}]}}`, rack, released))))
+		}
+	}
+	awaitGone := func(op *v1alpha3.MachineOperation) {
+		lab.Await(t, op.Name+" to expire", func() error {
+			if err := s.c.Client.Get(t.Context(), client.ObjectKeyFromObject(op), op.DeepCopy()); !apierrors.IsNotFound(err) {
+				return errors.Join(errors.New("it is there"), err)
+			}
+			return nil
+		})
+	}
+	failBoth(false)
+	p.await(t, parent, "f")
+	// One that ends later and is gone shows that the two have been looked at.
+	awaitGone(placeOrder(t, s.c, opSpec{MachineRef: rack, OperationKind: "NodeReboot", TTLSecondsAfterFinished: new(int32(0))}))
+	p.await(t, parent, "f")
+	failBoth(true)
+	awaitGone(single)
+	awaitGone(parent)
 }
 
 func TestMetalControllerHoldsNoMoreThanItNeeds(t *testing.T) {

@@ -3,7 +3,6 @@ package deadlines
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,7 +50,7 @@ func (r reconciler) letGo(ctx context.Context, op *v1alpha3.MachineOperation) (c
 func leftBehind(op *v1alpha3.MachineOperation) string {
 	prefix := fmt.Sprintf("no metal controller cleaned up after operation %s, so the host of Machine %.253s may be off", op.Name, op.Spec.MachineRef)
 	switch {
-	case slices.ContainsFunc(op.Status.Targets, func(t v1alpha3.MachineOperationTargetStatus) bool { return t.BootMedia != nil && !t.BootMedia.Released }):
+	case fleet.HoldsMedia(op):
 		return prefix + ", with media still mounted and a boot override set; check its BMC"
 	case op.Spec.OperationKind == v1alpha3.OperationHostHardReboot && op.Status.StartedAt != nil && op.Status.Phase != v1alpha3.OperationPhaseComplete:
 		return prefix

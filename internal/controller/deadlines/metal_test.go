@@ -61,3 +61,16 @@ func TestPendingSaysHowToGetTheSitesController(t *testing.T) {
 		}
 	}
 }
+
+func TestQueuedOperationKeepsTheMetalControllersWord(t *testing.T) {
+	op := startedReplace()
+	op.Status = v1alpha3.MachineOperationStatus{Phase: v1alpha3.OperationPhasePending, Message: "behind another"}
+	m, settings := &v1alpha3.Machine{Spec: v1alpha3.MachineSpec{PXE: &v1alpha3.PXESpec{}}}, clusterconfig.Config{Metal: clusterconfig.Metal{Enabled: true}}
+	waiting := judge(op, m, settings, begun.Add(time.Minute))
+	if waiting.phase != "" {
+		t.Fatalf("got %+v", waiting)
+	}
+	if v := judge(op, m, settings, waiting.again); v.reason != "StartDeadlineExceeded" || !strings.Contains(v.message, "behind another") {
+		t.Errorf("got %+v", v)
+	}
+}

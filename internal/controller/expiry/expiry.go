@@ -4,6 +4,7 @@ package expiry
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -26,6 +27,9 @@ var marks = []struct{ tool, key string }{
 	{"Argo CD", "app.kubernetes.io/instance"},
 }
 
+// recheck is how often a parent that is due looks at its children.
+const recheck = 5 * time.Second
+
 type reconciler struct{ client client.Client }
 
 // Add runs this concern on the leader.
@@ -47,6 +51,11 @@ func (r reconciler) Reconcile(ctx context.Context, op *v1alpha3.MachineOperation
 			Type: v1alpha3.MachineOperationConditionTTLIgnored, Status: metav1.ConditionTrue, Reason: "TrackedByGitOps", Message: why,
 		})
 	case left <= 0:
+		if held, err := r.childHoldsMedia(ctx, op); err != nil {
+			return ctrl.Result{}, err
+		} else if held {
+			return ctrl.Result{RequeueAfter: recheck}, nil
+		}
 		err = r.client.Delete(ctx, op, client.Preconditions{UID: &op.UID, ResourceVersion: &op.ResourceVersion})
 	case said != nil && said.Status == metav1.ConditionTrue:
 		err = fleet.ApplyOperationCondition(ctx, r.client, op, "expiry", metav1.Condition{
@@ -56,6 +65,16 @@ func (r reconciler) Reconcile(ctx context.Context, op *v1alpha3.MachineOperation
 		return ctrl.Result{RequeueAfter: left}, nil
 	}
 	return ctrl.Result{}, fleet.IgnoreStale(err)
+}
+
+// childHoldsMedia reports whether the garbage collector would take a record of mounted media along with a parent.
+func (r reconciler) childHoldsMedia(ctx context.Context, parent *v1alpha3.MachineOperation) (bool, error) {
+	if parent.Spec.MachineSelector == nil || parent.Spec.OperationKind != v1alpha3.OperationHostReplace {
+		return false, nil
+	}
+	var children v1alpha3.MachineOperationList
+	err := r.client.List(ctx, &children, client.MatchingLabels{v1alpha3.LabelParentUID: string(parent.UID)}, client.UnsafeDisableDeepCopy)
+	return slices.ContainsFunc(children.Items, func(child v1alpha3.MachineOperation) bool { return fleet.HoldsMedia(&child) }), err
 }
 
 func whyKept(op *v1alpha3.MachineOperation) string {

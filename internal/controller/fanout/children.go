@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -53,6 +54,12 @@ func newChild(parent *v1alpha3.MachineOperation, m member) *v1alpha3.MachineOper
 // removingNode reports whether a child is a completed AgentReset that has yet to take effect on the Node.
 func removingNode(child *v1alpha3.MachineOperation) bool {
 	return child.Status.Phase == v1alpha3.OperationPhaseComplete && fleet.AwaitsNodeRemoval(child)
+}
+
+// aborted reports whether a child is a HostReplace that will fail once it has cleaned up, which may take minutes.
+func aborted(child *v1alpha3.MachineOperation) bool {
+	return child != nil && len(child.Status.Targets) > 0 &&
+		meta.IsStatusConditionTrue(child.Status.Targets[0].Conditions, v1alpha3.MachineOperationTargetConditionAborted)
 }
 
 // mayDisrupt reports whether a child has to stay for the budgets of other parents. That includes one that is not

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -89,5 +90,39 @@ func TestParentThatStoodStillDoesNotGoOn(t *testing.T) {
 		if got := r.stalled(now); got != tc.stalled {
 			t.Errorf("%s: got %t", name, got)
 		}
+	}
+}
+
+func TestReadyFromBeforeAPowerCutDoesNotCount(t *testing.T) {
+	now := time.Now()
+	for name, tc := range map[string]struct {
+		kind             v1alpha3.OperationKind
+		ended, heartbeat time.Duration
+		outdated         bool
+	}{
+		"the last word before a reboot": {"HostHardReboot", -time.Minute, -2 * time.Minute, true},
+		"or before a power-off":         {"HostPowerOff", -time.Minute, -time.Minute, true},
+		"a clock that is ahead":         {"HostHardReboot", -time.Minute, time.Hour, true},
+		"the new kubelet's word":        {"HostHardReboot", -time.Minute, -time.Second, false},
+		"a clock that is behind":        {"HostHardReboot", -6 * time.Minute, -time.Hour, false},
+		"a replace ends after Ready":    {"HostReplace", -time.Minute, -2 * time.Minute, false},
+	} {
+		var op v1alpha3.MachineOperation
+		op.Spec.OperationKind, op.Status.Phase, op.Status.CompletedAt = tc.kind, v1alpha3.OperationPhaseComplete, new(metav1.NewTime(now.Add(tc.ended)))
+		if outdates(&op, corev1.NodeCondition{LastHeartbeatTime: metav1.NewTime(now.Add(tc.heartbeat))}, now) != tc.outdated {
+			t.Errorf("wrong about %s", name)
+		}
+	}
+}
+
+func TestReplaceThatIsCleaningUpStopsItsParent(t *testing.T) {
+	child := &v1alpha3.MachineOperation{Status: v1alpha3.MachineOperationStatus{Targets: make([]v1alpha3.MachineOperationTargetStatus, 1)}}
+	r := rollout{op: &v1alpha3.MachineOperation{}, members: []member{{turn: running, child: child}, {turn: waiting}}}
+	if why := r.whyStopped(); why != "" {
+		t.Fatal(why)
+	}
+	child.Status.Targets[0].Conditions = []metav1.Condition{{Type: v1alpha3.MachineOperationTargetConditionAborted, Status: metav1.ConditionTrue}}
+	if r.whyStopped() == "" {
+		t.Error("the next Machine would be erased")
 	}
 }

@@ -163,7 +163,7 @@ func (r *reconciler) proceed(ctx context.Context, parent *v1alpha3.MachineOperat
 func (r *reconciler) carryOut(ctx context.Context, own rollout, d decision) (obstacle, error) {
 	for _, i := range d.skip {
 		// Being skipped is for good, so the cache's word is not enough.
-		if state, err := hostOf(ctx, r.live, own.members[i], own.op.Spec.OperationKind); err != nil {
+		if state, err := r.hostOf(ctx, r.live, own.members[i], own.op.Spec.OperationKind); err != nil {
 			return obstacle{}, err
 		} else if state == absent {
 			own.members[i].turn = skipped

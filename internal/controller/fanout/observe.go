@@ -91,7 +91,7 @@ func (r *reconciler) observe(ctx context.Context, parent *v1alpha3.MachineOperat
 			}
 		}
 		m.turn = advance(turns[i], m.child)
-		if m.host, err = hostOf(ctx, r.client, *m, parent.Spec.OperationKind); err != nil {
+		if m.host, err = r.hostOf(ctx, r.client, *m, parent.Spec.OperationKind); err != nil {
 			return rollout{}, err
 		}
 	}
@@ -112,8 +112,8 @@ func (r *reconciler) busyMachines(ctx context.Context) (sets.Set[string], error)
 	return busy, err
 }
 
-func hostOf(ctx context.Context, r client.Reader, of member, kind v1alpha3.OperationKind) (host, error) {
-	m, err := fleet.MachineNamed(ctx, r, of.name, client.UnsafeDisableDeepCopy)
+func (r *reconciler) hostOf(ctx context.Context, from client.Reader, of member, kind v1alpha3.OperationKind) (host, error) {
+	m, err := fleet.MachineNamed(ctx, from, of.name, client.UnsafeDisableDeepCopy)
 	if m == nil || m.UID != of.uid || m.DeletionTimestamp != nil {
 		return absent, err
 	}
@@ -123,11 +123,30 @@ func hostOf(ctx context.Context, r client.Reader, of member, kind v1alpha3.Opera
 		}
 		return absent, nil
 	}
-	n, err := fleet.NodeOf(ctx, r, m)
+	n, err := fleet.NodeOf(ctx, from, m)
 	if n == nil || fleet.Readiness(n).Status != corev1.ConditionTrue || meta.IsStatusConditionFalse(m.Status.Conditions, v1alpha3.MachineConditionNodeHealthy) {
 		return down, err
 	}
-	return up, nil
+	if !operation.BareMetal(m) {
+		return up, nil
+	}
+	ops, err := fleet.OutOfBandOperations(ctx, r.client, m)
+	if now := time.Now(); slices.ContainsFunc(ops, func(op v1alpha3.MachineOperation) bool { return outdates(&op, fleet.Readiness(n), now) }) {
+		return down, err
+	}
+	return up, err
+}
+
+// outdates reports whether an operation has cut the power since the kubelet said Ready. It ends within seconds, long
+// before Kubernetes notices, and one Machine after another would go down on the strength of that last word.
+func outdates(op *v1alpha3.MachineOperation, ready corev1.NodeCondition, now time.Time) bool {
+	kind, ended := op.Spec.OperationKind, op.Status.CompletedAt
+	if kind != v1alpha3.OperationHostHardReboot && kind != v1alpha3.OperationHostPowerOff ||
+		op.Status.Phase != v1alpha3.OperationPhaseComplete || ended == nil || now.After(ended.Add(fleet.NoticeSilence)) {
+		return false
+	}
+	// The heartbeat is by the host's clock, so one that lies ahead proves nothing.
+	return !ended.Before(&ready.LastHeartbeatTime) || ready.LastHeartbeatTime.After(now)
 }
 
 // neighbours observes the parents that share a budget with this one: both take Machines down, and they have one in common.

@@ -59,7 +59,13 @@ func (r rollout) at(t turn) (names []string) {
 
 // whyStopped says why no further Machine will ever get its turn, or is "".
 func (r rollout) whyStopped() string {
-	switch failures := len(r.at(failed)); {
+	failures := 0
+	for _, m := range r.members {
+		if m.turn == failed || m.turn == running && aborted(m.child) {
+			failures++
+		}
+	}
+	switch {
 	case failures > 0 && !r.op.Spec.ContinueOnFailure:
 		return "stopped at the first failure"
 	case failures >= r.limit():

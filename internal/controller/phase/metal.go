@@ -3,16 +3,12 @@ package phase
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 )
-
-// noticeSilence is how long Kubernetes may take to notice that a kubelet has stopped.
-const noticeSilence = 5 * time.Minute
 
 // underMetal puts an out-of-band operation in the place of its symptoms: the one that runs, or else the last that ran.
 func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) verdict {
@@ -30,7 +26,7 @@ func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) ver
 		return v
 	}
 	// A host that fell silent much later has been up in between.
-	silenced := v.reason == reasonHostSilent && fleet.Readiness(n).LastTransitionTime.Time.Before(last.Status.CompletedAt.Add(noticeSilence))
+	silenced := v.reason == reasonHostSilent && fleet.Readiness(n).LastTransitionTime.Time.Before(last.Status.CompletedAt.Add(fleet.NoticeSilence))
 	switch kind, failed := last.Spec.OperationKind, last.Status.Phase == v1alpha3.OperationPhaseFailed; {
 	case kind == v1alpha3.OperationHostPowerOff && !failed && silenced:
 		v.message = fmt.Sprintf("the host was powered off by operation %s; start it with `kubectl berth power-on %s`", last.Name, last.Spec.MachineRef)
