@@ -89,6 +89,8 @@ spec: {ssh: {host: "`+second.IP()+`", privateKeyRef: {namespace: default, name: 
 			t.Errorf("pod %s runs %s, after %d restarts", pod.Name, s.Image, s.RestartCount)
 		}
 	}
+
+	metalRunsInAPod(t, c, second)
 }
 
 // awaitEndpoint waits until a host has renewed its credential, and so learnt where the controller is now.

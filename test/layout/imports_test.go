@@ -28,7 +28,9 @@ var allowed = map[string]string{
 		internal/version packaging/units tpm`,
 	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
 		internal/fetch internal/hostpath internal/textfile internal/version tpm`,
-	"internal/assign":          `api/v1alpha3`,
+	"internal/assign": `api/v1alpha3`,
+	"internal/bootimage": `internal/durable internal/fetch internal/image/oci internal/imaging internal/lockfile
+		internal/netboot internal/version`,
 	"internal/ca":              `internal/enroll`,
 	"internal/checkpoint":      `internal/durable`,
 	"internal/cli/egressflags": `internal/egress`,
@@ -40,18 +42,20 @@ var allowed = map[string]string{
 	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/ca internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress
 		internal/enroll internal/image/oci internal/image/transfer internal/jointoken
-		internal/node internal/operation internal/resolve internal/rollout internal/sshinstall
-		internal/textfile internal/userdata internal/version packaging/manifests`,
+		internal/metal/order internal/node internal/operation internal/redfish internal/resolve
+		internal/rollout internal/sshinstall internal/textfile internal/userdata internal/version
+		packaging/manifests`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
 	"internal/clusterconfig":  `internal/egress internal/node`,
 	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/resolve
 		internal/textfile tpm`,
-	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet`,
+	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet
+		internal/health`,
 	// One rule for all of the controller's concerns, none of which may import another.
 	"internal/controller/": `api/v1alpha3 internal/assign internal/ca internal/clusterconfig internal/dispatch
 		internal/egress internal/enroll internal/fleet internal/image/oci internal/jointoken
-		internal/node internal/operation internal/resolve internal/rollout packaging/installscript
-		packaging/manifests tpm`,
+		internal/metal/order internal/node internal/operation internal/resolve internal/rollout
+		packaging/installscript packaging/manifests tpm`,
 	"internal/cri":      ``,
 	"internal/dispatch": `api/v1alpha3 internal/fleet`,
 	"internal/durable":  ``,
@@ -62,26 +66,38 @@ var allowed = map[string]string{
 	"internal/firewall": ``,
 	"internal/fleet": `api/v1alpha3 internal/assign internal/clusterconfig internal/enroll internal/node
 		internal/operation`,
-	"internal/golden":            ``,
-	"internal/hostpath":          ``,
-	"internal/image":             `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
-	"internal/image/layer":       ``,
-	"internal/image/oci":         `internal/egress internal/fetch`,
-	"internal/image/transfer":    `internal/egress internal/image/oci`,
-	"internal/isolated":          ``,
-	"internal/jointoken":         `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
-	"internal/ledger":            `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
-	"internal/lockfile":          ``,
+	"internal/golden":         ``,
+	"internal/health":         ``,
+	"internal/hostpath":       ``,
+	"internal/image":          `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
+	"internal/image/layer":    ``,
+	"internal/image/oci":      `internal/egress internal/fetch`,
+	"internal/image/transfer": `internal/egress internal/image/oci`,
+	"internal/imaging":        `internal/enroll`,
+	"internal/installer":      `internal/enroll internal/imaging internal/version tpm`,
+	"internal/isolated":       ``,
+	"internal/jointoken":      `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
+	"internal/ledger":         `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
+	"internal/lockfile":       ``,
+	"internal/metal": `api/v1alpha3 internal/bootimage internal/clusterconfig internal/config internal/egress
+		internal/enroll internal/fleet internal/health internal/image/oci internal/imaging
+		internal/jointoken internal/metal/order internal/netboot internal/operation
+		internal/redfish internal/seed internal/userdata`,
+	"internal/metal/order":       `api/v1alpha3 internal/clusterconfig internal/enroll internal/image/oci internal/imaging`,
+	"internal/netboot":           `internal/durable internal/imaging internal/textfile`,
 	"internal/network":           ``,
 	"internal/node":              `internal/egress internal/programs`,
 	"internal/operation":         `api/v1alpha3 internal/enroll`,
 	"internal/parts":             `internal/durable internal/programs internal/programs/download`,
 	"internal/programs":          ``,
 	"internal/programs/download": `internal/fetch internal/image internal/programs internal/textfile`,
+	"internal/redfish":           `internal/textfile`,
 	"internal/residue":           `internal/durable internal/erase internal/lockfile`,
 	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath
 		internal/node internal/programs internal/textfile`,
 	"internal/rollout": `api/v1alpha3 internal/assign internal/operation internal/resolve`,
+	"internal/seed": `api/v1alpha3 internal/enroll internal/hostpath internal/imaging internal/textfile
+		internal/userdata`,
 	"internal/selinux": ``,
 	"internal/sshinstall": `api/v1alpha3 internal/config internal/enroll internal/jointoken internal/sshinstall/remote
 		internal/userdata tpm`,
@@ -97,21 +113,28 @@ var allowed = map[string]string{
 	"packaging/controllerimage":  `internal/parts`,
 	"packaging/crds":             ``,
 	"packaging/dist":             `internal/cli/host internal/cli/plugin internal/version`,
-	"packaging/images":           `internal/parts packaging/controllerimage packaging/manifests packaging/nodeimage`,
-	"packaging/installscript":    ``,
-	"packaging/manifests":        `internal/clusterconfig internal/version packaging/crds`,
-	"packaging/nodeimage":        `internal/clusterconfig internal/parts`,
-	"packaging/units":            `internal/hostpath`,
-	"tpm":                        ``,
+	"packaging/hostimage":        `api/v1alpha3 internal/parts`,
+	"packaging/hostimage/wrap":   `api/v1alpha3 packaging/hostimage`,
+	"packaging/images": `internal/parts packaging/controllerimage packaging/hostimage packaging/manifests
+		packaging/netbootimage packaging/nodeimage`,
+	"packaging/installscript": ``,
+	"packaging/manifests":     `api/v1alpha3 internal/clusterconfig internal/version packaging/crds`,
+	"packaging/netbootimage":  `internal/parts`,
+	"packaging/nodeimage":     `internal/clusterconfig internal/parts`,
+	"packaging/units":         `internal/hostpath`,
+	"tpm":                     ``,
 }
 
 // forbidden gives the libraries that a package must not reach, however indirectly.
 var forbidden = map[string][]string{
-	"api/v1alpha3":   {"k8s.io/client-go/", "sigs.k8s.io/controller-runtime"},
-	"tpm":            {"k8s.io/", "net/http"},
-	"nspawn":         {"k8s.io/"},
-	"internal/image": {"k8s.io/"},
-	"internal/node":  {"k8s.io/client-go/", "k8s.io/api/", "os/exec"},
+	"api/v1alpha3":        {"k8s.io/client-go/", "sigs.k8s.io/controller-runtime"},
+	"tpm":                 {"k8s.io/", "net/http"},
+	"nspawn":              {"k8s.io/"},
+	"internal/image":      {"k8s.io/"},
+	"internal/node":       {"k8s.io/client-go/", "k8s.io/api/", "os/exec"},
+	"internal/redfish":    {"k8s.io/client-go/", "k8s.io/api/"},
+	"internal/netboot":    {"k8s.io/client-go/", "k8s.io/api/"},
+	"cmd/berth-installer": {"k8s.io/client-go/", "k8s.io/api/"},
 	// Each of these would add megabytes to the agent on every host.
 	"cmd/berth": {"k8s.io/client-go/kubernetes", "k8s.io/client-go/testing", "sigs.k8s.io/controller-runtime", "testing"},
 }

@@ -98,7 +98,7 @@ func (r *rack) replace(want v1alpha3.OperationPhase) *v1alpha3.MachineOperation 
 }
 
 func (r *rack) startReplace() *lab.Process {
-	return r.Cluster.StartPlugin(r.t, "replace", r.Name(), "--yes", "--join-timeout", "10m", "--timeout", "25m")
+	return r.Cluster.StartPlugin(r.t, "replace", r.Name(), "--yes", "--timeout", "30m")
 }
 
 // finish waits for a replace command, and returns its operation.
