@@ -22,6 +22,7 @@ func (p *pass) awaitNode(ctx context.Context) error {
 	if p.Stage != v1alpha3.OperationStageWaitingNode && (enrolled || p.CloudInitReported()) {
 		p.enter(v1alpha3.OperationStageWaitingNode)
 	}
+	overdue := since(b.PhaseStartedAt) >= p.timeouts.Join
 	var sofar string
 	switch {
 	case enrolled:
@@ -38,7 +39,8 @@ func (p *pass) awaitNode(ctx context.Context) error {
 		if c := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped); c != nil && c.Status != metav1.ConditionTrue {
 			sofar += "; its agent says: " + c.Message
 		}
-		if firstBoot.Type != "" {
+		// Otherwise the first boot's log only repeats the agent, and changes with each of its lines.
+		if firstBoot.Reason == v1alpha3.ReasonFailed || overdue && firstBoot.Type != "" {
 			sofar += "; " + firstBoot.Message
 		}
 	case firstBoot.Type != "":
@@ -48,7 +50,7 @@ func (p *pass) awaitNode(ctx context.Context) error {
 	default:
 		sofar = "the installer has rebooted, and the new OS has not called in; its console shows how far it is"
 	}
-	if since(b.PhaseStartedAt) >= p.timeouts.Join {
+	if overdue {
 		return fail(reasonNodeNotReady, "Node %s is not Ready after %s: %s", b.NodeName, p.timeouts.Join, sofar)
 	}
 	p.say("waiting for Node %s: %s", b.NodeName, sofar)

@@ -138,7 +138,8 @@ func (r *rack) checkInstalled(op *v1alpha3.MachineOperation) {
 	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
-	if !ready || node.Status.NodeInfo.BootID != r.BootID() {
+	// The machine has a boot ID of its own.
+	if !ready || node.Status.NodeInfo.BootID+"\n" != r.MustRun("/var/lib/berth/bin/berth", "shell", "cat", "/proc/sys/kernel/random/boot_id") {
 		t.Errorf("the operation is complete, but the Node is not Ready in this boot: %+v", node.Status)
 	}
 	awaitRealNode(t, r.TestHost)
