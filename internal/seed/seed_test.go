@@ -145,7 +145,8 @@ func TestUserDataPassesUnchanged(t *testing.T) {
 		" \r\n":         "#cloud-config\n{}\n",
 	}
 	for _, same := range []string{
-		"#cloud-config", "\n#Cloud-Config\n---\na: 1\na: 2\n", "#cloud-config\nvendor_data: {enabled: true}\n", "#cloud-config\nvendor_data: [a]\n",
+		"#cloud-config", "\n#Cloud-Config\n---\na: 1\na: 2\n", "#cloud-config\nvendor_data: {enabled: true}\n", "#cloud-config\nvendor_data: {prefix: [a]}\n",
+		"#cloud-config\na: &a Yes\nvendor_data: {enabled: *a}\n",
 		"#!/bin/sh\nexit\n\xff\r\n", "## template: jinja\n#cloud-config\n{% if a %}", "#include\nhttps://a.test\n", "#cloud-config-archive\n- a\n",
 		"#cloud-config\ncloud_final_modules: [[scripts-vendor, always]]\n", "Content-Type: multipart/mixed; boundary=a\nMIME-Version: 1.0\n",
 	} {
@@ -167,6 +168,9 @@ func TestMistakesInUserDataAreRefused(t *testing.T) {
 			"#cloud-config\n- a\n":                        "keys and their values",
 			"#cloud-config\na: 1\n---\nb: 2\n":            "several YAML documents",
 			"#cloud-config\nvendor_data: {enabled: No}\n": "turns vendor_data off",
+			"#cloud-config\nvendor_data: {enabled: n}\n":  "turns vendor_data off",
+			"#cloud-config\nvendor_data: false\n":         "turns vendor_data off",
+			"#cloud-config\nvendor_data:\n":               "turns vendor_data off",
 			"#cloud-config\ncloud_final_modules: [a]\n":   "lacks scripts_vendor",
 			"#!/bin/sh\rexit\r":                           "carriage return",
 			"#!/bin/sh\r\n# f\xfcr\r\n":                   "carriage return",

@@ -2,6 +2,7 @@ package seed
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -93,13 +94,22 @@ func checkCloudConfig(text []byte) error {
 	if root.Kind != yaml.MappingNode && root.Tag != "!!null" {
 		return errors.New("the user data is not a valid #cloud-config: it must consist of keys and their values")
 	}
-	if enabled := child(child(root, "vendor_data"), "enabled"); slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(enabled.Value)) {
-		return errors.New("the user data turns vendor_data off, which is what joins the host; remove vendor_data.enabled")
+	if turnsOff(child(root, "vendor_data")) {
+		return errors.New("the user data turns vendor_data off, which is what joins the host; remove vendor_data, or give it enabled: true")
 	}
 	if modules := child(root, "cloud_final_modules"); modules.Kind == yaml.SequenceNode && !slices.ContainsFunc(modules.Content, runsVendorScripts) {
 		return errors.New("the user data's cloud_final_modules lacks scripts_vendor, which is what joins the host; add it")
 	}
 	return nil
+}
+
+// turnsOff follows cloud-init, which takes anything but a mapping for a no, and so any enabled that is not a plain yes.
+func turnsOff(vendorData *yaml.Node) bool {
+	if vendorData.Kind != yaml.MappingNode {
+		return !vendorData.IsZero()
+	}
+	enabled := child(vendorData, "enabled")
+	return !enabled.IsZero() && !slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(enabled.Value))
 }
 
 // runsVendorScripts takes a module as a name, as [name, frequency] or as {name: name}.
@@ -112,7 +122,7 @@ func child(mapping *yaml.Node, key string) *yaml.Node {
 	found := &yaml.Node{}
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		if mapping.Kind == yaml.MappingNode && pair[0].Value == key {
-			found = pair[1]
+			found = cmp.Or(pair[1].Alias, pair[1])
 		}
 	}
 	return found
