@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"strings"
 
 	"github.com/stmcginnis/gofish/common"
@@ -13,6 +14,9 @@ import (
 
 // defaultID is what a Machine's deviceID is when nobody chose one.
 const defaultID = "1"
+
+// laterBay matches the links of the systems 2 to 99.
+var laterBay = regexp.MustCompile(`/([2-9]|[1-9][0-9])/?$`)
 
 // System is a host as its BMC shows it. It keeps no state: every call reads what it needs.
 type System struct {
@@ -43,8 +47,17 @@ func (c computerSystem) canBeHost() bool {
 }
 
 // System finds the system with an ID. With "", or with "1" where no possible host has that ID, it takes the only
-// system, or the only one that can be the host.
+// system, or the only one that can be the host, but never 2 to 99 for "1".
 func (s *Session) System(ctx context.Context, id string) (*System, error) {
+	system, err := s.findSystem(ctx, id)
+	// In a chassis that numbers its blades "1" was meant, and a neighbour must not be erased in its place.
+	if err == nil && id == defaultID && laterBay.MatchString(system.link) {
+		return nil, fmt.Errorf("the BMC has no host %q, but one in another bay; if that is this host, set deviceID to %s", id, path.Base(system.link))
+	}
+	return system, err
+}
+
+func (s *Session) findSystem(ctx context.Context, id string) (*System, error) {
 	links, err := s.members(ctx, s.root.Systems)
 	chosen := id != "" && id != defaultID
 	switch {

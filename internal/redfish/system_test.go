@@ -20,6 +20,10 @@ func testSeveralSystems(t *testing.T) {
 		{members: "board host", id: "", want: "host"},
 		{members: "1=board host", id: "1", want: "host"},
 		{members: "gone host", id: "1", want: "host"},
+		{members: "2", id: "1", problem: "set deviceID to 2"},
+		{members: "1=gone 12", id: "1", problem: "set deviceID to 12"},
+		{members: "2", id: "", want: "2"},
+		{members: "0", id: "1", want: "0"},
 		{members: "host 1=twin", id: "1", want: "1"},
 		{members: "host twin", id: "twin", want: "twin"},
 		{members: "host twin board", id: "1", problem: "could be the host; set deviceID to one of: host, twin"},
@@ -37,7 +41,7 @@ func testSeveralSystems(t *testing.T) {
 					if strings.HasSuffix(member, "board") {
 						delete(system, "Boot")
 					}
-					if member != "gone" {
+					if !strings.HasSuffix(member, "gone") {
 						tree[systems+"/"+id] = system
 					}
 				}
