@@ -17,16 +17,17 @@ type bmcError struct{ error }
 
 func (e bmcError) Unwrap() error { return e.error }
 
-func asBMCError(err error) (cause error, ok bool) {
-	e, ok := errors.AsType[bmcError](err)
-	return e.error, ok
+// bmcCause returns nil for an error that is not a BMC's.
+func bmcCause(err error) error {
+	e, _ := errors.AsType[bmcError](err)
+	return e.error
 }
 
 // refusedByBMC reports whether the BMC has understood a request, and will never carry it out.
 func refusedByBMC(err error) bool {
-	cause, ok := asBMCError(err)
+	cause := bmcCause(err)
 	_, changed := errors.AsType[*redfish.CertificateError](err)
-	return ok && !redfish.Passing(cause) && !errors.Is(cause, redfish.ErrLogin) && !changed
+	return cause != nil && !redfish.Passing(cause) && !errors.Is(cause, redfish.ErrLogin) && !changed
 }
 
 // bmc returns the host's system. It returns nil, and no error, while a BMC that is in trouble is given a rest.

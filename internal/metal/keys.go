@@ -50,12 +50,12 @@ func loadKeys(ctx context.Context, c client.Writer, live client.Reader, site str
 		err = createKeys(ctx, c, secret)
 	}
 	if err != nil {
-		return keys{}, fmt.Errorf("Secret %s: %w", client.ObjectKeyFromObject(secret), err)
+		return keys{}, fmt.Errorf("the Secret %s: %w", client.ObjectKeyFromObject(secret), err)
 	}
 	parsed, _ := keyutil.ParsePrivateKeyPEM(secret.Data[tlsKeyEntry])
 	key, ok := parsed.(*ecdsa.PrivateKey)
 	if !ok || len(secret.Data[rootEntry]) < sha256.Size {
-		return keys{}, fmt.Errorf("Secret %s does not hold this controller's keys; if it is yours, give it another name, "+
+		return keys{}, fmt.Errorf("the Secret %s does not hold this controller's keys; if it is yours, give it another name, "+
 			"and otherwise delete it", client.ObjectKeyFromObject(secret))
 	}
 	self := &x509.Certificate{Subject: pkix.Name{CommonName: clusterconfig.MetalAccount}, NotBefore: time.Unix(0, 0), NotAfter: time.Now().AddDate(30, 0, 0)}

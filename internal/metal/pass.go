@@ -147,7 +147,7 @@ func (p *pass) checkOrder() (err error) {
 
 // weigh turns a step's error into status. What it returns is the API server's, and is tried again.
 func (p *pass) weigh(ctx context.Context, err error) error {
-	if cause, ok := asBMCError(err); ok {
+	if cause := bmcCause(err); cause != nil {
 		err = p.weighBMC(ctx, cause)
 	}
 	f, ok := failed(err)

@@ -108,13 +108,13 @@ func (p *pass) orderPower(ctx context.Context, order string, give func(context.C
 	if errors.Is(err, redfish.ErrUnsupported) { // Nothing was sent.
 		p.Attempts--
 	}
-	if cause, bmc := asBMCError(err); bmc && !errors.Is(cause, redfish.ErrNoAnswer) { // It was not carried out.
+	if cause := bmcCause(err); cause != nil && !errors.Is(cause, redfish.ErrNoAnswer) { // It was not carried out.
 		if p.PowerOrder = before; before != "" {
 			p.LastAttemptAt = at
 		}
 		return err
 	}
-	if _, bmc := asBMCError(err); err == nil || bmc {
+	if err == nil || bmcCause(err) != nil {
 		p.job.lastOrder = order
 	}
 	p.Stage = waiting

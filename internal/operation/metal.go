@@ -33,8 +33,9 @@ const (
 const (
 	// BootAttempts is how often a HostReplace powers a host on for the installer.
 	BootAttempts = 3
-	// FetchLimit bounds the fetching of a HostReplace's images, and WriteLimit one writing of the disk.
+	// FetchLimit bounds the fetching of a HostReplace's images.
 	FetchLimit = time.Hour
+	// WriteLimit bounds one writing of the disk.
 	WriteLimit = 2 * time.Hour
 )
 

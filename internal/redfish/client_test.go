@@ -14,11 +14,11 @@ import (
 func TestParseURL(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"https://BMC.example:443/":           "https://bmc.example",
-		" https://bmc.example/redfish/v1/\n": "https://bmc.example",
-		"https://manager:8080/7/redfish/v1":  "https://manager:8080/7",
-		"https://[2001:db8::443]":            "https://[2001:db8::443]",
-		"http://127.0.0.1:8000":              "http://127.0.0.1:8000",
+		"https://BMC.example:443/":             "https://bmc.example",
+		"\t https://bmc.example/redfish/v1/\n": "https://bmc.example",
+		"https://manager:8080/7/redfish/v1":    "https://manager:8080/7",
+		"https://[2001:db8::443]":              "https://[2001:db8::443]",
+		"http://127.0.0.1:8000":                "http://127.0.0.1:8000",
 	} {
 		got, err := ParseURL(text)
 		must(t, err)

@@ -142,7 +142,7 @@ func TestUserDataPassesUnchanged(t *testing.T) {
 		"\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"): plain,
 		gzipped(plain):  plain,
 		"---\n" + plain: plain,
-		" \r\n":         "#cloud-config\n{}\n",
+		"\t \r\n":       "#cloud-config\n{}\n",
 	}
 	for _, same := range []string{
 		"#cloud-config", "\n#Cloud-Config\n---\na: 1\na: 2\n", "#cloud-config\nvendor_data: {enabled: true}\n", "#cloud-config\nvendor_data: {prefix: [a]}\n",

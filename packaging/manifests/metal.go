@@ -3,6 +3,7 @@ package manifests
 import (
 	"cmp"
 	"net/url"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,8 +39,7 @@ type metalSite struct {
 func metalSites(c clusterconfig.Config, shared values) (sites []metalSite) {
 	for _, site := range c.MetalSites() {
 		s := metalSite{values: shared, Name: clusterconfig.MetalName(site), Site: site}
-		general, own := optionsFor(site, c.Metal.Args)
-		s.Args = append(general, own...)
+		s.Args = slices.Concat(optionsFor(site, c.Metal.Args))
 		// Without a selector, the pod goes where the main controller's do.
 		if selector := nodeSelectorOf(site, c.Metal.NodeSelector); len(selector) > 0 {
 			s.NodeSelector, s.OnBerthNodes = selector, true
