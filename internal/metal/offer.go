@@ -2,11 +2,8 @@ package metal
 
 import (
 	"net"
-	"net/netip"
-	"net/url"
 	"strconv"
 
-	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/imaging"
 	"github.com/berth-project/berth/internal/metal/order"
 	"github.com/berth-project/berth/internal/netboot"
@@ -36,7 +33,7 @@ func (p *pass) ticket() (*netboot.Boot, []imaging.Link, error) {
 	if err != nil {
 		return nil, nil, fail(reasonInvalidSpec, "%v", err)
 	}
-	server, err := p.addressFor(links, p.Input.Redfish)
+	server, err := addressFor(p.Netboot, links, p.Input.Redfish, p.apiServer)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -51,33 +48,4 @@ func (p *pass) ticket() (*netboot.Boot, []imaging.Link, error) {
 
 func (s *site) installerURL(address string) string {
 	return "https://" + net.JoinHostPort(address, strconv.Itoa(s.installerPort))
-}
-
-// addressFor returns this machine's address as a host would reach it: on the route to the host, or else to its BMC,
-// or else to the API server.
-func (s *site) addressFor(links []imaging.Link, bmc *v1alpha3.RedfishSpec) (netip.Addr, error) {
-	if s.Netboot.Address.IsValid() {
-		return s.Netboot.Address, nil
-	}
-	var peers []string
-	for _, link := range links {
-		if link.Address.IsValid() {
-			peers = append(peers, "//"+link.Address.Addr().String())
-		}
-	}
-	if bmc != nil {
-		peers = append(peers, bmc.URL)
-	}
-	for _, peer := range append(peers, s.apiServer) {
-		u, err := url.Parse(peer)
-		if err != nil {
-			continue
-		}
-		// Connecting a UDP socket looks the route up, and sends nothing.
-		if conn, err := net.Dial("udp4", net.JoinHostPort(u.Hostname(), "9")); err == nil {
-			defer conn.Close()
-			return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), nil
-		}
-	}
-	return netip.Addr{}, fail(reasonInvalidSpec, "the metal controller has no IPv4 route to the host; give it --address")
 }

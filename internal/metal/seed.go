@@ -27,7 +27,7 @@ func (s *site) seed(ctx context.Context, r *record, m *v1alpha3.Machine) (imagin
 	if err != nil {
 		return imaging.Seed{}, fail(reasonInvalidSpec, "%v", err)
 	}
-	server, err := s.addressFor(links, r.Input.Redfish)
+	server, err := addressFor(s.Netboot, links, r.Input.Redfish, s.apiServer)
 	if err != nil {
 		return imaging.Seed{}, err
 	}

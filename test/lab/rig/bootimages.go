@@ -53,6 +53,10 @@ func IgnitionHostImage(ctx context.Context) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
+	grow, err := files.ReadFile("files/grow.service")
+	if err != nil {
+		return nil, err
+	}
 	const ignition = "usr/lib/dracut/modules.d/30ignition/ignition"
 	variant.RootLabel = "boot"
 	variant.KernelArguments = append(variant.KernelArguments, "init="+ignitePath, "cloud-init=disabled", "systemd.firstboot=off")
@@ -61,6 +65,9 @@ func IgnitionHostImage(ctx context.Context) (v1.Image, error) {
 		ignitePath[1:]:            {Mode: 0o755, Content: string(script)},
 		"boot/config.ign":         {Link: "../ignition/config.ign"},
 		"usr/local/sbin/setfiles": {Link: "/bin/true"},
+
+		"etc/systemd/system/grow.service":                         {Mode: 0o644, Content: string(grow)},
+		"etc/systemd/system/multi-user.target.wants/grow.service": {Link: "../grow.service"},
 	})
 	for path, content := range ignitionNeeds {
 		variant.Files[path] = parts.Entry{Mode: 0o644, Content: string(content)}
