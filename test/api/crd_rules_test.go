@@ -98,7 +98,7 @@ func (s *schemaBench) creation(t *testing.T) {
 			`kubernetes: {nodeRef: {name: ""}}`:               empty,
 			`ssh: {username: u}`:                              missing,
 			`pxe: {}`:                                         missing,
-			`pxe: {image: i, dhcpLeases: [{mac: m}]}`:         missing,
+			`pxe: {image: i, dhcpLeases: [{ipv4: a}]}`:        missing,
 		},
 		"MachineConfiguration": {
 			`priority: 1`:           missing,
