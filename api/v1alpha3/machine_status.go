@@ -136,12 +136,6 @@ type IdentityStatus struct {
 	PinnedAt *metav1.Time `json:"pinnedAt,omitempty"`
 }
 
-// TPMStatus describes a host's TPM.
-type TPMStatus struct {
-	// The public half of its endorsement key.
-	EKPublicKey string `json:"ekPublicKey,omitempty"`
-}
-
 // BootstrapStatus binds one agent token to one Node name, for the approval of kubelet certificates.
 type BootstrapStatus struct {
 	// The token's credential ID as the API server reports it, such as JTI=UUID.
