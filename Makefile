@@ -1,6 +1,8 @@
 export CGO_ENABLED := 0
 # Go would ask git about the checkout, which git refuses to anyone but its owner.
 export GOFLAGS += -buildvcs=false
+# Releases are built so, and any other flag would have their tests compile every dependency a second time.
+export GOFLAGS += -trimpath
 # sudo leaves out the folder in which Go is usually installed.
 export PATH := $(PATH):/usr/local/go/bin
 # A make older than 4.4 finds a command by its own PATH, unless it has to ask a shell.
@@ -13,6 +15,8 @@ endif
 export VERSION
 # Less padding between functions takes 0.6 MB off the program that every host downloads.
 BUILD := $(GO) build -ldflags '-s -w -funcalign=16 -X github.com/berth-project/berth/internal/version.Version=$(VERSION)'
+# The tiers that start servers never come from Go's cache, which does not see the built programs. make lint runs vet.
+TEST := $(GO) test -vet=off -count=1
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
@@ -48,26 +52,25 @@ images:
 lab:
 	$(GO) run ./test/lab/prepare
 
-# The tiers that start servers never come from Go's cache, which does not see the built programs. The api tier mostly
-# waits, so it runs beside other tests. The e2e tier keeps two cores busy by itself.
+# The api tier mostly waits, so it runs beside other tests. The e2e tier keeps two cores busy by itself.
 test: lab
 	$(MAKE) --no-print-directory --jobs=2 --output-sync test-api test-unit-and-boot
-	$(GO) test -count=1 -p 1 -timeout 25m ./test/lab/... ./test/e2e
+	$(TEST) -p 1 -timeout 25m ./test/lab/... ./test/e2e
 
 test-api:
-	$(GO) test -count=1 -parallel 3 -timeout 15m ./test/api
+	$(TEST) -parallel 3 -timeout 15m ./test/api
 
 test-unit-and-boot:
-	$(GO) test $$(go list ./... | grep -Ev '/test/(api|bench|e2e|lab|vm)')
-	$(GO) test -count=1 -timeout 15m ./test/vm -run '^TestCloudInit$$'
+	$(GO) test -vet=off $$(go list ./... | grep -Ev '/test/(api|bench|e2e|lab|vm)|/netbootimage')
+	$(TEST) -timeout 15m ./test/vm -run '^TestCloudInit$$'
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm
-	$(GO) test -count=1 -timeout 120m ./test/vm
+	$(TEST) -p 1 -timeout 180m ./packaging/netbootimage ./test/vm
 
 # MEASURE picks measures by a regular expression, and ROUNDS says how often each is taken.
 bench: lab
-	$(GO) test -count=1 -v -timeout 60m ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)')
+	$(TEST) -v -timeout 60m ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)')
 
 # golangci-lint caches findings with their full paths, so a cache that two checkouts share reports files of the other one.
 lint: $(LINT_DIR)/bin/golangci-lint

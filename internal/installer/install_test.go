@@ -311,11 +311,11 @@ func TestBootEntryReplacesTheEarlierOne(t *testing.T) {
 	r.succeeds()
 }
 
+// It runs alone. A tool that another test starts holds a copy of every open file until its exec, and one on the mounted
+// partition fails the unmount. The installer itself starts no program.
 func TestIgnition(t *testing.T) {
-	t.Parallel()
 	for label, path := range map[string]string{"boot": "ignition/config.ign", "OEM": "config.ign", "root": ""} {
 		t.Run(label, func(t *testing.T) {
-			t.Parallel()
 			image := partitioned(t, imageSize, gptLayout)
 			volume := fileWith(t, make([]byte, 4*mib))
 			command(t, "", "mkfs.ext4", "-q", "-L", label, volume)

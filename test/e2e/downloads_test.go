@@ -47,12 +47,12 @@ func TestBaseImageGetsEveryProgramByDownload(t *testing.T) {
 		"spec.agent.downloads.runc.sha256", strings.TrimPrefix(mirror.HTTP, "http://"))
 	applyMachine(t, h, spec(fmt.Sprintf("%X", sha256.Sum256(runc))))
 	awaitWell(t, h)
-	pod := h.Cluster.RunPod(t, h.Name())
+	h.Cluster.RunPod(t, h.Name())
 
 	info := h.Node().Status.NodeInfo
 	wantText(t, "the Node's versions", info.KubeletVersion+" "+info.ContainerRuntimeVersion, lab.Kubernetes, mirror.Versions["containerd"])
-	inside := h.Berth("shell", "sh", "-c", "crictl -r unix:///run/containerd/containerd.sock pods && ls /opt/cni/bin && systemctl is-active coredns")
-	wantText(t, "the machine", wantSuccess(t, inside).Stdout, pod.Name, "portmap")
+	inside := h.Berth("shell", "sh", "-c", "crictl --version && ls /opt/cni/bin && systemctl is-active coredns")
+	wantText(t, "the machine", wantSuccess(t, inside).Stdout, mirror.Versions["crictl"], "portmap")
 	if strings.Contains(inside.Stdout, "README") {
 		t.Errorf("more than the plugins was taken from their archive:\n%s", inside.Stdout)
 	}

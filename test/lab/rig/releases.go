@@ -35,9 +35,9 @@ const (
 	PatchedKubernetes = "1.34.9"
 )
 
-// Releases is a mirror of the programs that an agent can download, made of the lab's real ones. Each project has a
-// folder, named as in spec.agent.downloads, in the layout of its own releases. That layout is spelled out here again
-// on purpose, so that a mistake in the agent's shows.
+// Releases is a mirror of the programs that an agent can download, made of the lab's real ones but for crictl. Each
+// project has a folder, named as in spec.agent.downloads, in the layout of its own releases. That layout is spelled
+// out here again on purpose, so that a mistake in the agent's shows.
 type Releases struct {
 	// HTTPS and HTTP are its two addresses. CA is the PEM bundle for the first.
 	HTTPS, HTTP, CA string
@@ -143,10 +143,8 @@ func releaseFiles(ctx context.Context) (dir string, versions map[string]string, 
 	if err != nil {
 		return "", nil, err
 	}
-	crictl, err := crictlProgram(ctx)
-	if err != nil {
-		return "", nil, err
-	}
+	// Neither Debian 13 nor conda-forge has crictl, and building it takes minutes. Berth only asks it for its version.
+	crictl := parts.Files{"crictl": {Mode: 0o755, Content: "#!/bin/sh\necho crictl version v" + crictlVersion + "\n"}}
 	versions = map[string]string{"crictl": crictlVersion, "coreDNS": parts.CoreDNSVersion}
 	for project, name := range map[string]string{"containerd": "containerd", "runc": "runc", "cni": "containernetworking-plugins"} {
 		if versions[project], err = upstreamVersion(ctx, root, name); err != nil {
@@ -172,7 +170,7 @@ func releaseFiles(ctx context.Context) (dir string, versions map[string]string, 
 			{"containerd", "containerd-VERSION-linux-ARCH.tar.gz", "FILE.sha256sum", "%s\n", tgzOf(containerd)},
 			{"runc", "runc.ARCH", "runc.sha256sum", signed, copyOf(filepath.Join(root, "usr/sbin/runc"))},
 			{"cni", "cni-plugins-linux-ARCH-vVERSION.tgz", "FILE.sha256", "%s\n", tgzOf(plugins)},
-			{"crictl", "crictl-vVERSION-linux-ARCH.tar.gz", "FILE.sha256", "%.64s\n", tgzOf(parts.Files{"crictl": {From: crictl}})},
+			{"crictl", "crictl-vVERSION-linux-ARCH.tar.gz", "FILE.sha256", "%.64s\n", tgzOf(crictl)},
 			{"coreDNS", "coredns_VERSION_linux_ARCH.tgz", "FILE.sha256", "%s\n", tgzOf(parts.Files{"coredns": {From: coreDNS}})},
 		} {
 			folder := filepath.Join(dir, r.project, "v"+versions[r.project])
@@ -183,21 +181,6 @@ func releaseFiles(ctx context.Context) (dir string, versions map[string]string, 
 		return errors.Join(errs...)
 	})
 	return dir, versions, err
-}
-
-// crictlProgram builds crictl from its makers' module, since neither Debian 13 nor conda-forge has it.
-func crictlProgram(ctx context.Context) (string, error) {
-	const module = "sigs.k8s.io/cri-tools"
-	dir, err := parts.Cached("crictl", crictlVersion, func(dir string) error {
-		build := exec.CommandContext(ctx, "go", "install", "-ldflags=-s -w -X "+module+"/pkg/version.Version=v"+crictlVersion,
-			module+"/cmd/crictl@v"+crictlVersion)
-		build.Env = append(build.Environ(), "CGO_ENABLED=0", "GOBIN="+dir)
-		if out, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("go install: %w\n%s", err, out)
-		}
-		return nil
-	})
-	return filepath.Join(dir, "crictl"), err
 }
 
 // upstreamVersion is that of a package in a Debian tree, without the mark of Debian's repacking.
