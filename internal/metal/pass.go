@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/redfish"
 )
@@ -98,15 +99,19 @@ func (w waitFor) Error() string { return "waiting for " + string(w) }
 
 // start freezes the input, or ends the operation. It touches no BMC.
 func (p *pass) start(ctx context.Context) error {
-	kind, m := p.op.Spec.OperationKind, p.machine
-	if !p.serves(p.op, m) || m.DeletionTimestamp != nil || time.Now().After(operation.StartDeadline(p.op)) {
+	// The cache may show the order before the edit of the Machine that came ahead of it.
+	m, err := fleet.MachineNamed(ctx, p.live, p.MachineRef)
+	if err != nil {
+		return err
+	}
+	kind := p.op.Spec.OperationKind
+	if p.machine = m; !p.serves(p.op, m) || m.DeletionTimestamp != nil || time.Now().After(operation.StartDeadline(p.op)) {
 		p.dismiss(ctx, p.job)
 		return nil
 	}
 	p.Phase, p.reason, p.StartedAt, p.ObservedGeneration = v1alpha3.OperationPhaseInProgress, v1alpha3.ReasonInProgress, now(), m.Generation
 	p.Input = &v1alpha3.MachineOperationTargetInput{Site: p.Site, Redfish: m.Spec.Netboot().Redfish.DeepCopy()}
-	err := p.checkOrder()
-	switch {
+	switch err = p.checkOrder(); {
 	case err != nil:
 	case kind == v1alpha3.OperationHostReplace:
 		err = p.planReplace(ctx)

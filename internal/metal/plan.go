@@ -16,13 +16,7 @@ import (
 
 // planReplace freezes what is to be installed.
 func (p *pass) planReplace(ctx context.Context) error {
-	// The configuration's image must not be passed over because the Machine is a moment old.
-	m, err := fleet.MachineNamed(ctx, p.live, p.MachineRef)
-	if err != nil {
-		return err
-	} else if m == nil || m.UID != p.machine.UID || m.Generation != p.ObservedGeneration {
-		return waitFor("the latest change of Machine " + p.MachineRef + " to arrive")
-	}
+	m := p.machine
 	shared, err := p.sharedHost(ctx, m)
 	if err != nil {
 		return err
