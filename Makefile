@@ -20,7 +20,7 @@ TEST := $(GO) test -vet=off -count=1
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install dist images test test-api test-unit-and-boot test-vm bench lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-boot test-api test-unit test-long test-vm bench lab lint generate check-generated demo demo-down
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -52,17 +52,27 @@ images:
 lab:
 	$(GO) run ./test/lab/prepare
 
+# These journeys take many hosts or minutes each. With them, a first run on two cores would take over half an hour.
+LONG := TestJoinKilledAtAnyStep|TestOperationsSurviveAKill|TestRepaveSurvives|TestBadVersions|TestOnDelete|TestSmallChanges
+LONG := $(LONG)|TestAgentThatStays|TestStopWithoutContainerd|TestFirewallCommands|TestUserDataOutlasts|TestPastedCommand|TestPackages/rpm
+
 # The api tier mostly waits, so it runs beside other tests. The e2e tier keeps two cores busy by itself.
 test: lab
-	$(MAKE) --no-print-directory --jobs=2 --output-sync test-api test-unit-and-boot
-	$(TEST) -p 1 -timeout 25m ./test/lab/... ./test/e2e
+	$(MAKE) --no-print-directory --jobs=2 --output-sync test-boot test-api test-unit
+	$(TEST) -p 2 -timeout 25m -skip '$(LONG)' ./test/e2e ./test/lab/...
+
+test-boot:
+	$(TEST) -timeout 15m ./test/vm -run '^TestCloudInit$$'
 
 test-api:
 	$(TEST) -parallel 3 -timeout 15m ./test/api
 
-test-unit-and-boot:
+test-unit:
 	$(GO) test -vet=off $$(go list ./... | grep -Ev '/test/(api|bench|e2e|lab|vm)|/netbootimage')
-	$(TEST) -timeout 15m ./test/vm -run '^TestCloudInit$$'
+
+test-long:
+	$(GO) run ./test/lab/prepare -long
+	$(TEST) -timeout 40m -run '$(LONG)' ./test/e2e
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm

@@ -17,6 +17,9 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
+    strategy:
+      matrix:
+        command: [.ci/run, make test-long]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -26,7 +29,7 @@ jobs:
         with:
           go-version-file: go.mod
           cache: false # The tests run as root, with caches of their own.
-      - run: sudo env "PATH=$PATH" .ci/run
+      - run: sudo env "PATH=$PATH" ${{ matrix.command }}
 
   release:
     if: github.ref_type == 'tag'

@@ -36,7 +36,6 @@ type fleet struct {
 func newFleet(t *testing.T, name string, size int) *fleet {
 	t.Helper()
 	t.Parallel()
-	lab.Long(t)
 	f := &fleet{Cluster: lab.Shared(t), t: t, name: name}
 	for range size {
 		f.hosts = append(f.hosts, lab.Host(t, lab.Pulled()))

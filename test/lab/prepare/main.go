@@ -26,6 +26,7 @@ var (
 	vmPackages = []string{"ovmf"}
 
 	imagesOnly = flag.Bool("images", false, "install only what building the images needs")
+	long       = flag.Bool("long", false, "also fetch what only make test-long needs")
 	vm         = flag.Bool("vm", false, "also fetch what only make test-vm needs")
 )
 
@@ -48,10 +49,14 @@ func prepare(ctx context.Context) error {
 	if err := install(packages); err != nil {
 		return err
 	}
-	if err := rig.Prepare(ctx); err != nil || !*vm {
-		return err
+	err := rig.Prepare(ctx)
+	if err == nil && *long {
+		err = rig.PrepareLong(ctx)
 	}
-	return rig.PrepareVM(ctx)
+	if err == nil && *vm {
+		err = rig.PrepareVM(ctx)
+	}
+	return err
 }
 
 func install(packages []string) error {

@@ -45,16 +45,7 @@ func with(tree parts.Tree, packages []string) parts.Tree {
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {
 	var all errgroup.Group
-	trees := []parts.Tree{serversTree, hostTree, vmTree}
-	for _, packages := range [][]string{FirewallPackages, PackageManagers, SSHPackages, {"rpm"}} {
-		trees = append(trees, with(hostTree, packages))
-	}
-	for _, tree := range trees {
-		all.Go(func() error {
-			_, err := tree.Dir(ctx)
-			return err
-		})
-	}
+	all.Go(func() error { return buildTrees(ctx, serversTree, hostTree, vmTree, with(hostTree, SSHPackages)) })
 	all.Go(func() error {
 		for _, version := range []string{parts.KubernetesVersion, OlderKubernetes} {
 			if _, err := nodeimage.Build(ctx, version); err != nil {
@@ -75,6 +66,22 @@ func Prepare(ctx context.Context) error {
 	}
 	_, err := labProgram(ctx, "guest")
 	return err
+}
+
+func buildTrees(ctx context.Context, trees ...parts.Tree) error {
+	var all errgroup.Group
+	for _, tree := range trees {
+		all.Go(func() error {
+			_, err := tree.Dir(ctx)
+			return err
+		})
+	}
+	return all.Wait()
+}
+
+// PrepareLong adds to the cache the hosts that only the long journeys need.
+func PrepareLong(ctx context.Context) error {
+	return buildTrees(ctx, with(hostTree, FirewallPackages), with(hostTree, PackageManagers), with(hostTree, []string{"rpm"}))
 }
 
 // PrepareVM adds to the cache what only the longer tests in virtual machines need.
