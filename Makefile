@@ -13,14 +13,14 @@ ifndef VERSION
 VERSION := $(shell sh packaging/describe.sh version)
 endif
 export VERSION
-# Less padding between functions takes 0.6 MB off the program that every host downloads.
-BUILD := $(GO) build -ldflags '-s -w -funcalign=16 -X github.com/berth-project/berth/internal/version.Version=$(VERSION)'
+# Less padding between functions takes 0.4 MB off the program that every host downloads.
+BUILD := $(GO) build -ldflags '-s -w -funcalign=8 -X github.com/berth-project/berth/internal/version.Version=$(VERSION)'
 # The tiers that start servers never come from Go's cache, which does not see the built programs. make lint runs vet.
 TEST := $(GO) test -vet=off -count=1
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install dist images test test-boot test-api test-unit test-long test-vm bench lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-boot test-api test-unit test-long test-vm fuzz bench lab lint generate check-generated demo demo-down
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -77,6 +77,14 @@ test-long:
 test-vm:
 	$(GO) run ./test/lab/prepare -vm
 	$(TEST) -p 1 -timeout 180m ./packaging/netbootimage ./test/vm
+
+# Each fuzz target runs for FUZZTIME. FUZZ picks targets by a regular expression.
+FUZZTIME ?= 10m
+fuzz:
+	@failed=; for found in $$(grep -rEo --include='*_test.go' '^func Fuzz\w+' . | tr -d ' ' | grep -E ':func.*$(FUZZ)'); do \
+		echo "$${found#*:func}"; \
+		$(GO) test "$$(dirname "$${found%:*}")" -vet=off -run '^$$' -fuzz "^$${found#*:func}\$$" -fuzztime $(FUZZTIME) || failed="$$failed $${found#*:func}"; \
+	done; [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
 
 # MEASURE picks measures by a regular expression, and ROUNDS says how often each is taken.
 bench: lab

@@ -2,6 +2,9 @@ module github.com/berth-project/berth
 
 go 1.26.8
 
+// Some makers of TPMs have issued certificates with such serial numbers.
+godebug x509negativeserial=1
+
 require (
 	github.com/cavaliergopher/cpio v1.0.1
 	github.com/containerd/containerd/v2 v2.4.2
@@ -10,6 +13,7 @@ require (
 	github.com/diskfs/go-diskfs v1.9.4
 	github.com/google/go-cmp v0.7.0
 	github.com/google/go-containerregistry v0.22.1
+	github.com/google/go-eventlog v0.0.2
 	github.com/google/go-tpm v0.9.8
 	github.com/google/renameio/v2 v2.0.2
 	github.com/insomniacslk/dhcp v0.0.0-20260901064844-234b97448fae

@@ -59,10 +59,16 @@ func finishReset(ctx context.Context, state hostpath.State) error {
 
 func openLink(cfg config.Config, state hostpath.State, changed func()) (*controllerlink.Link, error) {
 	c := cfg.Controller
+	bootID, err := hostBootID()
+	if err != nil {
+		return nil, err
+	}
 	return controllerlink.Open(controllerlink.Options{
 		Name:       cfg.Name,
 		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA, Proxy: cfg.Node.Proxy},
-		TPM:        cfg.Identity.TPMPath(),
+		TPM:        cfg.Identity.Chip(),
+		Hardware:   config.Hardware(),
+		BootID:     bootID,
 		StateDir:   string(state),
 		Changed:    changed,
 	})

@@ -93,7 +93,7 @@ func classify(err error, fallback string) *status.Problem {
 		return p
 	}
 	if refusal, ok := errors.AsType[*enroll.Refusal](err); ok {
-		return newProblem(string(refusal.Reason), !refusal.Reason.Passing(), "%v", err)
+		return newProblem(string(refusal.Reason), !refusal.Reason.Passing() && refusal.Reason != enroll.ReasonAwaitingApproval, "%v", err)
 	}
 	if _, ok := errors.AsType[resolve.Faults](err); ok {
 		return newProblem(reasonInvalidSpec, needsPerson, "%v", err)

@@ -58,6 +58,13 @@ func (d *daemon) report() {
 	if !d.operations.leaving() {
 		o := v.observation()
 		o.ProvisioningFormat, o.Agent.HostOverrides = d.cfg.ProvisioningFormat, d.cfg.Node.Overrides()
+		if c := d.link.Credential(); c != nil {
+			o.Agent.ControllerCA = string(c.ControllerCA())
+			// The host has caught up only once its kubelet has.
+			if v.committed == nil || d.link.HasKubeletCertificate(kubeletPKI(d.state), v.committed.Spec.Name) {
+				o.Agent.Anchors = c.Grant.Anchors()
+			}
+		}
 		if p, found := d.operations.journal.lastRepave(); found {
 			o.Conditions = append(o.Conditions, nodeUpdated(p))
 		}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -70,6 +71,9 @@ func (a *attempt) fail(stepName string, p *status.Problem, free uint64) {
 	longest := 2 * time.Minute
 	if p.Reason == reasonImageCorrupt || p.Reason == reasonChecksumMismatch {
 		longest = 30 * time.Minute // Each try downloads the whole file again.
+	}
+	if p.Reason == string(enroll.ReasonAwaitingApproval) {
+		longest = 20 * time.Second // Somebody may be standing by.
 	}
 	a.problem, a.failedStep, a.free = p, stepName, free
 	a.pause = min(max(a.pause*3/2, time.Second), longest)

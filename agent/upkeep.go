@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/resolve"
@@ -30,16 +29,17 @@ func (d *daemon) upkeepSteps(asked bool) []step {
 	}
 }
 
-// replaceLostCertificate brings back a node that was off for so long that the kubelet could not rotate in time.
+// replaceLostCertificate brings back a node that was off for so long that the kubelet could not rotate in time, and
+// moves one to the cluster's new CA, which the kubelet would do only when its certificate runs out.
 func (d *daemon) replaceLostCertificate(ctx context.Context) error {
 	name := d.machine.committed.Spec.Name
-	if controllerlink.HasKubeletCertificate(kubeletPKI(d.state), name) {
+	if d.link.HasKubeletCertificate(kubeletPKI(d.state), name) {
 		return nil
 	}
 	if err := d.ensureCertificate(ctx, name); err != nil {
 		return err
 	}
-	slog.Info("replaced the kubelet's certificate, which was missing or had run out")
+	slog.Info("replaced the kubelet's certificate, which was missing, had run out or was from an earlier CA")
 	if !d.machine.running.Alive() {
 		return nil
 	}
@@ -48,7 +48,7 @@ func (d *daemon) replaceLostCertificate(ctx context.Context) error {
 
 func (d *daemon) ensureCertificate(ctx context.Context, nodeName string) error {
 	pki := kubeletPKI(d.state)
-	if controllerlink.HasKubeletCertificate(pki, nodeName) {
+	if d.link.HasKubeletCertificate(pki, nodeName) {
 		return nil
 	}
 	if granted := d.link.Credential().Grant.NodeName; granted != nodeName {

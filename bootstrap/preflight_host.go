@@ -15,7 +15,6 @@ import (
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/internal/systemd"
-	"github.com/berth-project/berth/tpm"
 )
 
 const (
@@ -156,7 +155,7 @@ func (p *preflight) identity(context.Context) {
 		p.fail(fix, "there is no TPM 2.0 at %s", path)
 		return
 	}
-	chip, err := tpm.Open(path)
+	chip, err := p.cfg.Identity.Chip().Open()
 	if err != nil {
 		p.fail(fix, "%v", err)
 		return

@@ -1,12 +1,16 @@
 package controllerlink
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
@@ -24,13 +28,31 @@ const (
 	certificateTimeout = time.Minute
 	// kubeletPair is the link that the kubelet's certificate store follows and moves.
 	kubeletPair = "kubelet-client-current.pem"
+	servingPair = "kubelet-server-current.pem"
+	// issuedUnder holds the cluster's client CAs as they were when Berth last asked for the kubelet's certificate.
+	issuedUnder = "berth-client-ca.pem"
 )
 
 // HasKubeletCertificate reports whether a kubelet's certificate folder holds a pair that can still be used.
-func HasKubeletCertificate(dir, nodeName string) bool {
-	path := filepath.Join(dir, kubeletPair)
-	pair, err := loadPair(path)
-	return err == nil && pair.Leaf.Subject.CommonName == nodeUser(nodeName) && time.Now().Before(pair.Leaf.NotAfter)
+//
+// Each change of the cluster's client CAs costs a pair that is not from the newest of them. It does so only once, since
+// some clusters sign with another CA for good.
+func (l *Link) HasKubeletCertificate(dir, nodeName string) bool {
+	pair, err := loadPair(filepath.Join(dir, kubeletPair))
+	if err != nil || pair.Leaf.Subject.CommonName != nodeUser(nodeName) || !time.Now().Before(pair.Leaf.NotAfter) {
+		return false
+	}
+	bundle := l.Credential().Grant.ClientCA
+	if before, _ := os.ReadFile(filepath.Join(dir, issuedUnder)); string(before) == bundle {
+		return true
+	}
+	return fromNewest(pair.Leaf, bundle)
+}
+
+// fromNewest is also true for a bundle that cannot be read.
+func fromNewest(leaf *x509.Certificate, bundle string) bool {
+	cas, err := cert.ParseCertsPEM([]byte(bundle))
+	return err != nil || leaf.CheckSignatureFrom(slices.MaxFunc(cas, func(a, b *x509.Certificate) int { return a.NotBefore.Compare(b.NotBefore) })) == nil
 }
 
 func nodeUser(nodeName string) string { return "system:node:" + nodeName }
@@ -81,7 +103,16 @@ func (l *Link) IssueKubeletCertificate(ctx context.Context, dir string) error {
 	if err := durable.WriteFile(filepath.Join(dir, issued), append(certPEM, keyPEM...), 0o600); err != nil {
 		return err
 	}
-	return durable.Symlink(issued, filepath.Join(dir, kubeletPair))
+	// Without its serving certificate the kubelet asks for a new one, which then is from the same CA as this.
+	if serving, err := loadPair(filepath.Join(dir, servingPair)); err == nil && !bytes.Equal(serving.Leaf.AuthorityKeyId, pair.Leaf.AuthorityKeyId) {
+		if err := durable.Remove(filepath.Join(dir, servingPair)); err != nil {
+			return err
+		}
+	}
+	if err := durable.Symlink(issued, filepath.Join(dir, kubeletPair)); err != nil {
+		return err
+	}
+	return durable.WriteFile(filepath.Join(dir, issuedUnder), []byte(l.Credential().Grant.ClientCA), 0o600)
 }
 
 func (l *Link) requestCertificate(ctx context.Context, request []byte) ([]byte, error) {

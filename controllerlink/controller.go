@@ -100,13 +100,20 @@ func (c Controller) protocols() []string {
 	if c.CAHash != "" {
 		protocols = append(protocols, enroll.Hash(c.CAHash).Protocol())
 	}
-	// Berth's CA comes first in the bundle that the controller publishes.
-	if block, _ := pem.Decode([]byte(c.CA)); block != nil {
-		if first, err := x509.ParseCertificate(block.Bytes); err == nil {
-			protocols = append(protocols, enroll.HashKey(first.RawSubjectPublicKeyInfo).Protocol())
-		}
+	if first := firstCA(c.CA); first != "" {
+		protocols = append(protocols, first.Protocol())
 	}
 	return protocols
+}
+
+// firstCA is the hash of Berth's own CA, which comes first in the bundle that the controller publishes.
+func firstCA(bundle string) enroll.Hash {
+	if block, _ := pem.Decode([]byte(bundle)); block != nil {
+		if first, err := x509.ParseCertificate(block.Bytes); err == nil {
+			return enroll.HashKey(first.RawSubjectPublicKeyInfo)
+		}
+	}
+	return ""
 }
 
 func (s *session) close() { s.client.CloseIdleConnections() }
@@ -152,10 +159,39 @@ func (s *session) send(ctx context.Context, method, path string, body []byte) (*
 	if err == nil {
 		return response, nil
 	}
-	if err = errors.Unwrap(err); errors.Is(err, ErrControllerUntrusted) || errors.Is(err, ErrClock) {
+	if err = errors.Unwrap(err); errors.Is(err, ErrClock) {
+		return nil, s.compareClocks(ctx, err)
+	} else if errors.Is(err, ErrControllerUntrusted) {
 		return nil, err
 	}
 	return nil, fmt.Errorf("%w at %s: %w%s", ErrControllerUnreachable, s.URL, err, proxyHint(s.Proxy, request))
+}
+
+// compareClocks puts the controller's own time into the error for a certificate that seems out of date. It sends
+// nothing about the host, and the answer is only shown.
+func (c Controller) compareClocks(ctx context.Context, cause error) error {
+	s := c.newSession()
+	defer s.close()
+	s.client.Transport.(*http.Transport).TLSClientConfig.VerifyConnection = func(cs tls.ConnectionState) error {
+		leaf := cs.PeerCertificates[0]
+		_, err := c.verify(cs.PeerCertificates, leaf.NotAfter)
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodHead, c.URL, nil)
+	if err != nil {
+		return cause
+	}
+	response, err := s.client.Do(request)
+	if err != nil {
+		return cause
+	}
+	defer response.Body.Close()
+	theirs, err := http.ParseTime(response.Header.Get("Date"))
+	if err != nil || time.Since(theirs).Abs() < time.Minute {
+		return cause
+	}
+	const toTheMinute = "2006-01-02 15:04 UTC"
+	return fmt.Errorf("%w: it says %s, and the controller's says %s", ErrClock, time.Now().UTC().Format(toTheMinute), theirs.Format(toTheMinute))
 }
 
 // proxyHint says which way a request went, on a host that has two.

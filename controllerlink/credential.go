@@ -18,6 +18,8 @@ type Credential struct {
 	KeyHash enroll.Hash      `json:"keyHash"`
 	// Admitted is when this installation of the agent got its first grant, by the cluster's clock.
 	Admitted time.Time `json:"admitted"`
+	// BootID names the boot that the TPM quoted for it.
+	BootID string `json:"bootID,omitempty"`
 	// Received and RenewAt are by the host's clock, which need not agree with the cluster's.
 	Received time.Time `json:"received"`
 	RenewAt  time.Time `json:"renewAt"`
@@ -38,15 +40,18 @@ func credentialFile(state hostpath.State) durable.State[Credential] {
 }
 
 // newCredential sets the renewal at about a third of the token's life, which leaves the rest for outages.
-func newCredential(grant enroll.Grant, k key, now time.Time) *Credential {
+func newCredential(grant enroll.Grant, k key, bootID string, now time.Time) *Credential {
 	third := max(grant.ExpiresAt.Sub(grant.IssuedAt)/3, time.Minute)
 	now = now.Round(0)
-	c := &Credential{Grant: grant, Admitted: grant.IssuedAt, Received: now, RenewAt: now.Add(third*4/5 + rand.N(third*2/5))}
+	c := &Credential{Grant: grant, Admitted: grant.IssuedAt, BootID: bootID, Received: now, RenewAt: now.Add(third*4/5 + rand.N(third*2/5))}
 	c.KeyType, c.KeyHash = k.identity()
 	return c
 }
 
-// due is also true after the clock was set back, when RenewAt no longer means anything.
-func (c *Credential) due(now time.Time) bool {
-	return !now.Before(c.RenewAt) || now.Before(c.Received.Add(-time.Minute))
+// ControllerCA is the hash of the CA by which the host recognises the controller.
+func (c *Credential) ControllerCA() enroll.Hash { return firstCA(c.Grant.Controller.CA) }
+
+// due is also true after a boot that the TPM has yet to quote, and after the clock was set back, when RenewAt no longer means anything.
+func (c *Credential) due(bootID string, now time.Time) bool {
+	return (c.KeyType == v1alpha3.KeyTypeTPM && c.BootID != bootID) || !now.Before(c.RenewAt) || now.Before(c.Received.Add(-time.Minute))
 }

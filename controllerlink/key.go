@@ -11,9 +11,13 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/hosttpm"
 	"github.com/berth-project/berth/internal/textfile"
 	"github.com/berth-project/berth/tpm"
 )
+
+// TPM says where a host's TPM is, and what goes with it.
+type TPM = hosttpm.Settings
 
 // ErrKey marks a failure of the host's TPM or key file.
 var ErrKey = errors.New("the host's key cannot be used")
@@ -26,9 +30,9 @@ type key interface {
 	close()
 }
 
-func openKey(tpmPath, keyFile string) (k key, err error) {
-	if tpmPath != "" {
-		k, err = openTPMKey(tpmPath)
+func openKey(chip TPM, keyFile string) (k key, err error) {
+	if chip.Path != "" {
+		k, err = openTPMKey(chip)
 	} else {
 		k, err = openFileKey(keyFile)
 	}
@@ -39,15 +43,17 @@ func openKey(tpmPath, keyFile string) (k key, err error) {
 }
 
 type tpmKey struct {
-	chip *tpm.TPM
-	keys tpm.Keys
-	ek   []byte
+	chip     *tpm.TPM
+	keys     tpm.Keys
+	ek       []byte
+	evidence enroll.Evidence
 }
 
-func openTPMKey(path string) (k tpmKey, err error) {
-	if k.chip, err = tpm.Open(path); err != nil {
+func openTPMKey(settings TPM) (k tpmKey, err error) {
+	if k.chip, err = settings.Open(); err != nil {
 		return k, err
 	}
+	k.evidence = settings.Evidence(k.chip)
 	if k.keys, err = k.chip.Keys(); err == nil {
 		k.ek, err = k.keys.EKPublicKey()
 	}
@@ -71,7 +77,7 @@ func (k tpmKey) prove(c enroll.Challenge, binding []byte, into *enroll.GrantRequ
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrKey, err)
 	}
-	into.TPM = &proof
+	into.TPM, into.Evidence = &proof, k.evidence
 	return nil
 }
 

@@ -31,9 +31,13 @@ import (
 type Options struct {
 	Name       string
 	Controller Controller
-	// TPM is a device or socket. If it is empty, the host's key is a file in StateDir.
-	TPM      string
+	// Without a path in TPM, the host's key is a file in StateDir.
+	TPM      TPM
 	StateDir string
+	// Hardware is shown to whoever is asked to approve the host.
+	Hardware enroll.Hardware
+	// BootID tells this boot of the host from others. A TPM proves each boot anew.
+	BootID string
 	// Changed is called, from any goroutine, when the credential, the Machine's spec or desired version, an operation,
 	// the cluster's defaults or the link's health changes.
 	Changed func()
@@ -174,7 +178,7 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool, movedTo string) (*Cre
 	defer key.close()
 
 	previous := l.Credential()
-	request := enroll.GrantRequest{JoinToken: string(token), Bootstrap: bootstrap}
+	request := enroll.GrantRequest{JoinToken: string(token), Bootstrap: bootstrap, Hardware: l.opts.Hardware}
 	var grant enroll.Grant
 	candidates := controllers(l.opts.Controller, previous)
 	if movedTo != "" && !slices.ContainsFunc(candidates, func(c Controller) bool { return c.URL == movedTo }) {
@@ -191,7 +195,7 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool, movedTo string) (*Cre
 		return nil, err
 	}
 	if previous == nil {
-		return newCredential(grant, key, time.Now()), nil
+		return newCredential(grant, key, l.opts.BootID, time.Now()), nil
 	}
 	grant.ClientCA = cmp.Or(grant.ClientCA, previous.Grant.ClientCA)
 	if grant.LoginsRevision == "" {
@@ -205,7 +209,7 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool, movedTo string) (*Cre
 			grant = kept
 		}
 	}
-	next := newCredential(grant, key, time.Now())
+	next := newCredential(grant, key, l.opts.BootID, time.Now())
 	next.Admitted = previous.Admitted
 	return next, nil
 }
@@ -264,7 +268,7 @@ func (l *Link) Run(ctx context.Context) {
 
 		// The wait is short because the clock may be set, or the host suspended, in the middle of it.
 		pause := 10 * time.Minute
-		due := credential != nil && (rejected || outdated || credential.due(time.Now()))
+		due := credential != nil && (rejected || outdated || credential.due(l.opts.BootID, time.Now()))
 		if due {
 			pause = backoff.Step()
 		} else if credential != nil {

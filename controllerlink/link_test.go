@@ -63,9 +63,9 @@ func TestVerify(t *testing.T) {
 
 func TestRenewalIsAtAThirdByTheHostsOwnClock(t *testing.T) {
 	cluster := noon.AddDate(3, 0, 0)
-	c := newCredential(enroll.Grant{IssuedAt: cluster, ExpiresAt: cluster.Add(24 * time.Hour)}, fileKey{}, noon)
+	c := newCredential(enroll.Grant{IssuedAt: cluster, ExpiresAt: cluster.Add(24 * time.Hour)}, fileKey{}, "", noon)
 	for after, want := range map[time.Duration]bool{0: false, 6 * time.Hour: false, 10 * time.Hour: true, -time.Hour: true} {
-		if c.due(noon.Add(after)) != want {
+		if c.due("", noon.Add(after)) != want {
 			t.Errorf("after %s, due is not %v", after, want)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
 )
 
@@ -91,7 +92,7 @@ func (l *Link) takeSettings(cm *corev1.ConfigMap) {
 }
 
 // announced is the part of a grant that hosts hear of through the cluster's defaults.
-type announced struct{ controller, apiServer, logins string }
+type announced struct{ controller, apiServer, logins, anchors, makers string }
 
 // announced is zero while the defaults are not known. It needs l.mu held.
 func (l *Link) announced() announced {
@@ -102,7 +103,8 @@ func (l *Link) announced() announced {
 	if err != nil {
 		return announced{}
 	}
-	return announced{config.Endpoint, config.APIServer, clusterconfig.NewsOn(l.settings.Annotations).Logins}
+	news := clusterconfig.NewsOn(l.settings.Annotations)
+	return announced{config.Endpoint, config.APIServer, news.Logins, news.Anchors, news.Makers}
 }
 
 // outdated reports whether a renewal would bring something new. It asks once for each announcement, since a grant may
@@ -113,5 +115,7 @@ func (l *Link) outdated() bool {
 		return false
 	}
 	g := l.credential.Grant
-	return now.controller != g.Controller.URL || now.apiServer != g.APIServer.URL || (now.logins != "" && now.logins != g.LoginsRevision)
+	differs := func(news, held string) bool { return news != "" && news != held }
+	return now.controller != g.Controller.URL || now.apiServer != g.APIServer.URL || differs(now.logins, g.LoginsRevision) ||
+		differs(now.anchors, g.Anchors()) || (l.credential.KeyType == v1alpha3.KeyTypeTPM && differs(now.makers, g.MakersRevision))
 }

@@ -26,6 +26,8 @@ const (
 type conn struct {
 	stream  io.ReadWriteCloser
 	timeout time.Duration
+	// password is the endorsement hierarchy's. It is empty if that has none.
+	password []byte
 	// broken ends the connection's use, since a late answer would be taken for the next command's.
 	broken error
 }

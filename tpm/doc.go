@@ -11,13 +11,13 @@
 //	             -- Proof -->     Verify
 //
 // The challenge is the secret, encrypted so that only a TPM with that EK and that AK gives it up. The proof is the AK's
-// quote over a 32-byte binding, with a MAC made from the secret.
+// quote over a 32-byte binding and the PCRs, with a MAC made from the secret.
 //
 // The verifier's caller must:
 //   - keep the secret from the host and from everyone else, and let it expire soon;
 //   - compute the binding itself, as a hash of a fresh nonce and of all that the proof is to vouch for;
 //   - decide whether it trusts [Attested.EKPublicKey]. A proof shows possession of that key, not that a real chip holds
-//     it: software can make a key with the same attributes. It says nothing about how the host booted.
+//     it: software can make a key with the same attributes, and then [Attested.PCRs] are whatever it likes.
 //
 // The host's caller must likewise compute the binding, and never sign one that it was merely sent.
 package tpm
@@ -29,12 +29,16 @@ const BindingSize = 32
 type Keys struct {
 	EK []byte `json:"ek"`
 	AK []byte `json:"ak"`
+	// Banks are the active ones among [Banks].
+	Banks []Bank `json:"banks,omitempty"`
 }
 
-// Challenge is the input of TPM2_ActivateCredential. It is safe to send to a host that is not yet trusted.
+// Challenge is the input of TPM2_ActivateCredential, and says what to quote. It is safe to send to a host that is not yet trusted.
 type Challenge struct {
 	Credential []byte `json:"credential"`
 	Seed       []byte `json:"seed"`
+	// Bank is the one in which to quote [QuotedPCRs]. It is empty for a TPM that has none active.
+	Bank Bank `json:"bank,omitempty"`
 }
 
 // Proof answers one Challenge for one binding.
@@ -44,4 +48,6 @@ type Proof struct {
 	Signature []byte `json:"signature"`
 	// MAC shows that the host recovered the secret, which itself never travels.
 	MAC []byte `json:"mac"`
+	// PCRs are the values of which the quote holds a digest, by index.
+	PCRs map[int][]byte `json:"pcrs,omitempty"`
 }

@@ -104,11 +104,12 @@ func (c *conn) persistentEK(kind ekKind, template tpm2.TPMTPublic) *key {
 // satisfyEKPolicy authorises a session to use the EK. A high-range EK would also take an empty password, but it lacks
 // noDA, so that would bring back the lockout after power cuts.
 func (c *conn) satisfyEKPolicy(ek *key, session tpm2.TPMHandle) error {
-	_, err := tpm2.PolicySecret{AuthHandle: tpm2.TPMRHEndorsement, PolicySession: session}.Execute(c)
-	if err != nil || !bytes.Equal(ek.public.AuthPolicy.Buffer, policyB384) {
-		return err
+	_, err := tpm2.PolicySecret{AuthHandle: c.endorsement(), PolicySession: session}.Execute(c)
+	for _, p := range []ekPolicies{policies256, policies384} {
+		if err == nil && bytes.Equal(ek.public.AuthPolicy.Buffer, p.b) {
+			branches := tpm2.TPMLDigest{Digests: []tpm2.TPM2BDigest{{Buffer: p.a}, {Buffer: p.c}}}
+			_, err = tpm2.PolicyOr{PolicySession: session, PHashList: branches}.Execute(c)
+		}
 	}
-	branches := tpm2.TPMLDigest{Digests: []tpm2.TPM2BDigest{{Buffer: policyA384}, {Buffer: policyC384}}}
-	_, err = tpm2.PolicyOr{PolicySession: session, PHashList: branches}.Execute(c)
 	return err
 }

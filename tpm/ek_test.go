@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"crypto/x509"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -53,19 +50,7 @@ func TestOneAlgorithmOnly(t *testing.T) {
 
 // swtpm_setup has its own copy of the standard templates, so its certificates check the ones here.
 func TestEKIsTheCertifiedKey(t *testing.T) {
-	sim, dir := swtpm.New(t), t.TempDir()
-	for name, text := range map[string]string{
-		"setup":   "create_certs_tool = swtpm_localca\ncreate_certs_tool_config = DIR/ca\ncreate_certs_tool_options = DIR/options\n",
-		"ca":      "statedir = DIR\nsigningkey = DIR/key.pem\nissuercert = DIR/issuer.pem\ncertserial = DIR/serial\n",
-		"options": "--platform-manufacturer test\n--platform-version 1\n--platform-model test\n",
-	} {
-		check(t, os.WriteFile(filepath.Join(dir, name), bytes.ReplaceAll([]byte(text), []byte("DIR"), []byte(dir)), 0o600))
-	}
-	setup := exec.Command("swtpm_setup", "--tpm2", "--tpmstate", sim.Dir, "--create-ek-cert", "--config", filepath.Join(dir, "setup"))
-	if output, err := setup.CombinedOutput(); err != nil {
-		t.Fatalf("swtpm_setup: %v: %s", err, output)
-	}
-	check(t, sim.Start())
+	sim := swtpm.NewMaker(t).Make(t)
 	var made atomic.Int32
 	counted := relay(t, sim.Socket(), func(command []byte, forward func() []byte) []byte {
 		if isCommand(command, tpm2.TPMCCCreatePrimary) {

@@ -46,7 +46,12 @@ func (c *conn) release(handle tpm2.TPMHandle, err *error) {
 
 // loaded lists the transient objects or, for TPMHTHMACSession, the loaded sessions of both types.
 func (c *conn) loaded(kind tpm2.TPMHT) ([]tpm2.TPMHandle, error) {
-	response, err := tpm2.GetCapability{Capability: tpm2.TPMCapHandles, Property: uint32(kind) << 24, PropertyCount: 64}.Execute(c)
+	return c.handlesFrom(tpm2.TPMHandle(kind) << 24)
+}
+
+// handlesFrom lists up to 64 handles of one type, in order.
+func (c *conn) handlesFrom(first tpm2.TPMHandle) ([]tpm2.TPMHandle, error) {
+	response, err := tpm2.GetCapability{Capability: tpm2.TPMCapHandles, Property: uint32(first), PropertyCount: 64}.Execute(c)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +90,7 @@ func (c *conn) reclaim(ekTemplate tpm2.TPMTPublic) error {
 		return err
 	}
 	policy := ekTemplate.AuthPolicy.Buffer
-	steps := [][]byte{make([]byte, len(policy)), policyA384, policy}
+	steps := [][]byte{make([]byte, len(policy)), policies256.a, policies384.a, policy}
 	sessions = slices.DeleteFunc(sessions, func(session tpm2.TPMHandle) bool {
 		response, err := tpm2.PolicyGetDigest{PolicySession: session}.Execute(c)
 		return err != nil || !slices.ContainsFunc(steps, func(step []byte) bool { return bytes.Equal(step, response.PolicyDigest.Buffer) })

@@ -16,8 +16,9 @@ const DefaultPath = "/dev/tpmrm0"
 // TPM is a host's TPM. It is safe for concurrent use. Between calls it holds no connection and nothing in the TPM, so
 // other programs get their turn and a TPM that restarts needs no new Open.
 type TPM struct {
-	path    string
-	timeout time.Duration
+	path     string
+	timeout  time.Duration
+	password []byte
 
 	mu     sync.Mutex
 	closed bool
@@ -25,13 +26,25 @@ type TPM struct {
 	saved map[string]tpm2.TPMSContext
 }
 
+// Option changes how [Open] uses a TPM.
+type Option func(*TPM)
+
+// WithPassword gives the password of the endorsement hierarchy, the only one that this package uses. It is ignored
+// where none is set, so one configuration serves a mixed fleet. A wrong one does not count towards a lockout.
+func WithPassword(password []byte) Option { return func(t *TPM) { t.password = password } }
+
 // Open checks that a usable TPM 2.0 answers at path, a character device or a Unix socket. If nothing is there, the
 // error matches [os.ErrNotExist]. A socket must serve one connection at a time, as swtpm does, or keep its clients'
 // handles apart. It has 30 seconds to answer each command, and five minutes to make a key.
-func Open(path string) (*TPM, error) { return open(path, commandTimeout) }
+func Open(path string, options ...Option) (*TPM, error) {
+	return open(path, commandTimeout, options...)
+}
 
-func open(path string, timeout time.Duration) (*TPM, error) {
+func open(path string, timeout time.Duration, options ...Option) (*TPM, error) {
 	t := &TPM{path: path, timeout: timeout, saved: map[string]tpm2.TPMSContext{}}
+	for _, option := range options {
+		option(t)
+	}
 	if err := t.use(func(*conn) error { return nil }); err != nil {
 		return nil, err
 	}
@@ -49,9 +62,10 @@ func (t *TPM) Close() error {
 // Keys returns the public keys, which are the same on every run. On a real chip the first call can take many seconds.
 func (t *TPM) Keys() (Keys, error) {
 	var keys Keys
-	err := t.withKeys(func(_ *conn, ek, ak *key) error {
+	err := t.withKeys(func(c *conn, ek, ak *key) (err error) {
 		keys = Keys{EK: tpm2.Marshal(ek.public), AK: tpm2.Marshal(ak.public)}
-		return nil
+		keys.Banks, err = c.activeBanks()
+		return err
 	})
 	return keys, err
 }
@@ -70,12 +84,10 @@ func (t *TPM) Prove(c Challenge, binding []byte) (Proof, error) {
 		if err != nil {
 			return err
 		}
-		response, err := tpm2.Quote{SignHandle: ak.NamedHandle, QualifyingData: tpm2.TPM2BData{Buffer: binding}}.Execute(conn)
-		if err != nil {
-			return fmt.Errorf("sign the binding: %w", err)
+		if proof, err = conn.quote(ak, c.Bank, binding); err != nil {
+			return err
 		}
-		quote := response.Quoted.Bytes()
-		proof = Proof{Quote: quote, Signature: tpm2.Marshal(response.Signature), MAC: mac(secret, quote)}
+		proof.MAC = mac(secret, proof.Quote)
 		return nil
 	})
 	return proof, err
@@ -131,7 +143,7 @@ func (t *TPM) use(f func(*conn) error) (err error) {
 		return err
 	}
 	defer c.stream.Close()
-	if err := c.checkEndorsement(); err != nil {
+	if err := c.checkEndorsement(t.password); err != nil {
 		return c.explain(err)
 	}
 	return c.explain(f(c))
@@ -201,7 +213,7 @@ func (t *TPM) restoreOrCreate(c *conn, template tpm2.TPMTPublic) (tpm2.TPMHandle
 			return restored.LoadedHandle, nil
 		}
 	}
-	created, err := tpm2.CreatePrimary{PrimaryHandle: tpm2.TPMRHEndorsement, InPublic: tpm2.New2B(template)}.Execute(c)
+	created, err := tpm2.CreatePrimary{PrimaryHandle: c.endorsement(), InPublic: tpm2.New2B(template)}.Execute(c)
 	if err != nil {
 		return 0, err
 	}

@@ -55,7 +55,7 @@ func TestLockoutIsExplained(t *testing.T) {
 	wantError(t, keysError(sim.Socket()), "in lockout", "wait 16m40s", "tpm2_dictionarylockout")
 }
 
-func TestHierarchyPasswords(t *testing.T) {
+func TestOnlyTheEndorsementPasswordIsNeeded(t *testing.T) {
 	path := swtpm.Start(t)
 	setPassword := func(hierarchy tpm2.TPMHandle) {
 		direct(t, path, func(c *conn) {

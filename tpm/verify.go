@@ -20,10 +20,16 @@ import (
 const secretSize = 32
 
 // Attested is an endorsement key whose holder vouched for a binding. Only [Verify] makes one that holds a key.
-type Attested struct{ ek []byte }
+type Attested struct {
+	ek   []byte
+	pcrs PCRs
+}
 
 // EKPublicKey returns the proven endorsement key in PKIX DER form.
 func (a Attested) EKPublicKey() []byte { return bytes.Clone(a.ek) }
+
+// PCRs returns what [QuotedPCRs] held when the TPM vouched. The bank is empty if it has none active.
+func (a Attested) PCRs() PCRs { return a.pcrs.clone() }
 
 // NewChallenge checks the attributes of both keys and makes a challenge that only a TPM holding both can answer.
 // The secret is for [Verify], and must not reach the host.
@@ -46,13 +52,14 @@ func NewChallenge(k Keys) (c Challenge, secret []byte, err error) {
 	if c.Credential, c.Seed, err = tpm2.CreateCredential(rand.Reader, recipient, name.Buffer, secret); err != nil {
 		return Challenge{}, nil, fmt.Errorf("encrypt to the endorsement key: %w", err)
 	}
+	c.Bank = k.bank()
 	return c, secret, nil
 }
 
 // secret follows the random half with a tag of the keys, so that a host cannot take a challenge with its own keys and
 // have the answer checked against another's.
 func (k Keys) secret(random []byte) []byte {
-	return slices.Concat(random, mac(random, slices.Concat(k.EK, k.AK)))[:secretSize]
+	return slices.Concat(random, mac(random, slices.Concat(k.EK, k.AK, []byte(k.bank()))))[:secretSize]
 }
 
 func mac(key, message []byte) []byte {
@@ -61,7 +68,8 @@ func mac(key, message []byte) []byte {
 	return h.Sum(nil)
 }
 
-// Verify checks that the TPM with keys k recovered the secret and signed the binding. k and p may be hostile.
+// Verify checks that the TPM with keys k recovered the secret and signed the binding and the PCRs that
+// the challenge asked for. k and p may be hostile.
 func Verify(k Keys, secret, binding []byte, p Proof) (Attested, error) {
 	if err := checkBinding(binding); err != nil {
 		return Attested{}, err
@@ -89,7 +97,10 @@ func Verify(k Keys, secret, binding []byte, p Proof) (Attested, error) {
 	case !hmac.Equal(p.MAC, mac(secret, p.Quote)):
 		return Attested{}, errors.New("the proof was not made with this challenge's secret")
 	}
-	return Attested{ek.pkix}, nil
+	if err := checkPCRs(quote, k.bank(), p.PCRs); err != nil {
+		return Attested{}, err
+	}
+	return Attested{ek.pkix, PCRs{k.bank(), p.PCRs}.clone()}, nil
 }
 
 func checkBinding(binding []byte) error {

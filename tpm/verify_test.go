@@ -95,7 +95,8 @@ func FuzzVerify(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, ek, ak, secret, quote, signature, tag []byte) {
-		keys, proof := Keys{ek, ak}, Proof{quote, signature, tag}
+		keys := Keys{EK: ek, AK: ak, Banks: seeds[0].keys.Banks}
+		proof := Proof{Quote: quote, Signature: signature, MAC: tag, PCRs: seeds[0].proof.PCRs}
 		if _, fresh, err := NewChallenge(keys); err == nil {
 			if _, err := Verify(keys, fresh, testBinding, proof); err == nil {
 				t.Error("accepted a proof that is older than its challenge")

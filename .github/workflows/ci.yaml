@@ -5,6 +5,9 @@ on:
     branches: [main]
     tags: ["v[0-9]*"]
   pull_request:
+  # Advisories appear without any change here.
+  schedule:
+    - cron: "17 5 * * 1"
 
 permissions:
   contents: read
@@ -31,9 +34,21 @@ jobs:
           cache: false # The tests run as root, with caches of their own.
       - run: sudo env "PATH=$PATH" ${{ matrix.command }}
 
+  vulnerabilities:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - run: go run golang.org/x/vuln/cmd/govulncheck@latest ./...
+
   release:
     if: github.ref_type == 'tag'
-    needs: test
+    needs: [test, vulnerabilities]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:

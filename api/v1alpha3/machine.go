@@ -19,6 +19,9 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name=Image,type=string,priority=1,JSONPath=`.status.agent.image`
 // +kubebuilder:printcolumn:name=IP,type=string,priority=1,JSONPath=`.status.agent.nodeIP`
 // +kubebuilder:printcolumn:name=Key,type=string,priority=1,JSONPath=`.status.identity.keyType`
+// +kubebuilder:printcolumn:name=Admitted By,type=string,priority=1,JSONPath=`.status.identity.admittedBy`
+// +kubebuilder:printcolumn:name=TPM,type=string,priority=1,JSONPath=`.status.tpm.certificate.state`
+// +kubebuilder:printcolumn:name=Attested,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Attested")].status`
 // +kubebuilder:printcolumn:name=Agent,type=string,priority=1,JSONPath=`.status.agent.version`
 // +kubebuilder:printcolumn:name=Site,type=string,priority=1,JSONPath=`.metadata.labels.unbounded-cloud\.io/site`
 // +kubebuilder:validation:XValidation:rule="!oldSelf.?spec.?provider.hasValue() || (self.?spec.?provider.hasValue() && self.spec.provider == oldSelf.spec.provider)",message="provider is immutable once set",fieldPath=".spec.provider"
@@ -88,11 +91,16 @@ func (s *MachineSpec) Netboot() *PXESpec {
 }
 
 // IdentitySpec is consulted when a host first asks to join.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.ekHash) || !has(self.keyFileHash)",message="set ekHash or keyFileHash, not both"
 type IdentitySpec struct {
 	// Lists the host in advance by the hash of its TPM's endorsement key, so that it needs no join token:
 	// "sha256:" and 64 hexadecimal digits, in either case.
 	// +kubebuilder:validation:XValidation:rule="self.matches('^(?i)sha256:[0-9a-f]{64}$')",message="must be sha256: followed by 64 hexadecimal digits"
 	EKHash string `json:"ekHash,omitempty"`
+	// The same for a host that has a key file, which this also allows.
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(?i)sha256:[0-9a-f]{64}$')",message="must be sha256: followed by 64 hexadecimal digits"
+	KeyFileHash string `json:"keyFileHash,omitempty"`
 	// Lets the host prove itself with a key on its disk instead of a TPM. Whoever copies that file can pose as the host.
 	AllowKeyFile bool `json:"allowKeyFile,omitempty"`
 }

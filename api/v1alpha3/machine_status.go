@@ -120,6 +120,7 @@ const (
 	AdmittedByJoinToken      Admission = "JoinToken"
 	AdmittedByBootstrapToken Admission = "BootstrapToken"
 	AdmittedByListing        Admission = "Listing"
+	AdmittedByApproval       Admission = "Approval"
 )
 
 // IdentityStatus is the pin, which the controller sets once the host has proved that it holds the key.
@@ -128,7 +129,7 @@ type IdentityStatus struct {
 	KeyType KeyType `json:"keyType,omitempty"`
 	// The hash of the public key, as sha256:HEX. For a TPM this is the endorsement key.
 	KeyHash string `json:"keyHash,omitempty"`
-	// Why the key was accepted: JoinToken, BootstrapToken, or Listing in spec.identity.ekHash.
+	// Why the key was accepted: JoinToken, BootstrapToken, Listing in spec.identity, or Approval of a JoinRequest.
 	AdmittedBy Admission `json:"admittedBy,omitempty"`
 	// The public part of the token that admitted it, if one did.
 	TokenID string `json:"tokenID,omitempty"`
@@ -158,6 +159,13 @@ type AgentStatus struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// The address that the kubelet advertises.
 	NodeIP string `json:"nodeIP,omitempty"`
+	// The hash of the CA by which the host recognises the controller.
+	// +kubebuilder:validation:MaxLength=71
+	ControllerCA string `json:"controllerCA,omitempty"`
+	// A digest of the addresses and CAs that the host has for the controller and the cluster. `kubectl berth ca status`
+	// compares it with the present ones.
+	// +kubebuilder:validation:MaxLength=16
+	Anchors string `json:"anchors,omitempty"`
 	// The fields under node in the host's own configuration that are set, and so win over the cluster's.
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32

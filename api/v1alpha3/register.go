@@ -11,7 +11,7 @@ var (
 	GroupVersion = schema.GroupVersion{Group: "unbounded-cloud.io", Version: "v1alpha3"}
 	// SchemeBuilder collects the kinds of this API.
 	SchemeBuilder = &runtime.SchemeBuilder{addKinds}
-	// AddToScheme teaches a scheme all six kinds and their lists.
+	// AddToScheme teaches a scheme all the kinds and their lists.
 	AddToScheme = SchemeBuilder.AddToScheme
 )
 
@@ -28,6 +28,9 @@ func addKinds(s *runtime.Scheme) error {
 		&MachineOperation{}, &MachineOperationList{},
 		&MachineOperationCredential{}, &MachineOperationCredentialList{},
 		&Site{}, &SiteList{},
+		&TrustPolicy{}, &TrustPolicyList{},
+		&JoinRequest{}, &JoinRequestList{},
+		&RevokedKey{}, &RevokedKeyList{},
 	)
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil

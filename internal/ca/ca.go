@@ -1,9 +1,10 @@
-// Package ca is Berth's own certificate authority, by which hosts recognise the controller. It signs nothing but the
-// controller's serving certificate, and carries the key with which replicas seal challenges for one another. A
+// Package ca is Berth's own certificate authority, by which hosts recognise the controller. It signs nothing but its
+// successor and the controller's serving certificate, and carries the key with which replicas seal challenges for one another. A
 // certificate of the user's own can be served beside it.
 package ca
 
 import (
+	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/ecdsa"
@@ -20,6 +21,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"k8s.io/client-go/util/cert"
 
 	"github.com/berth-project/berth/internal/enroll"
 )
@@ -41,6 +44,8 @@ const (
 type CA struct {
 	pair tls.Certificate
 	seal cipher.AEAD
+	// chain is what is served above the leaf: the CA's own certificate, or after a rotation the content of earlierEntry.
+	chain []*x509.Certificate
 
 	mu        sync.Mutex
 	leaf      *tls.Certificate
@@ -54,11 +59,11 @@ func Generate(now time.Time) (map[string][]byte, error) {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "berth-ca"},
+		Subject:   pkix.Name{CommonName: "berth-ca", SerialNumber: rand.Text()[:8]}, // A successor must not bear the same name.
 		NotBefore: now.Add(-backdate), NotAfter: now.Add(caLife),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+		IsCA: true, BasicConstraintsValid: true, MaxPathLen: -1, KeyUsage: x509.KeyUsageCertSign,
 	}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +74,7 @@ func Generate(now time.Time) (map[string][]byte, error) {
 	seal := make([]byte, 32)
 	rand.Read(seal)
 	return map[string][]byte{
-		certEntry: encodeCertificate(cert),
+		certEntry: encodeCertificate(der),
 		keyEntry:  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),
 		sealEntry: seal,
 	}, nil
@@ -96,7 +101,13 @@ func Load(data map[string][]byte) (*CA, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &CA{pair: pair, seal: seal}, nil
+	c := &CA{pair: pair, seal: seal, chain: []*x509.Certificate{pair.Leaf}}
+	if earlier := data[earlierEntry]; len(earlier) > 0 {
+		if c.chain, err = cert.ParseCertsPEM(earlier); err != nil || !bytes.Equal(c.chain[0].RawSubjectPublicKeyInfo, pair.Leaf.RawSubjectPublicKeyInfo) {
+			return nil, errors.New(earlierEntry + " is not a chain for " + certEntry)
+		}
+	}
+	return c, nil
 }
 
 // PEM returns the CA's certificate.
@@ -143,7 +154,10 @@ func (c *CA) Serving(hosts []string, now time.Time) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.leaf = &tls.Certificate{Certificate: [][]byte{der, c.pair.Leaf.Raw}, PrivateKey: key, Leaf: leaf}
+	c.leaf = &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
+	for _, above := range c.chain {
+		c.leaf.Certificate = append(c.leaf.Certificate, above.Raw)
+	}
 	c.leafHosts = slices.Clone(hosts)
 	return c.leaf, nil
 }

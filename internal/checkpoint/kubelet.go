@@ -61,7 +61,7 @@ func RestoreKubelet(root, dir string) (err error) {
 		return err
 	}
 	for _, name := range saved.Kubelet {
-		if !kubelet.owns(name) {
+		if !filepath.IsLocal(name) || !kubelet.owns(name) {
 			continue
 		}
 		durable.Sweep(kubelet.join(name))

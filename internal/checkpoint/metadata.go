@@ -64,10 +64,11 @@ func (r remains) forgetSnapshots(records *bbolt.Bucket, dir string) error {
 	if err != nil {
 		return err
 	}
-	lost := map[string]bool{}
-	for _, key := range children(records) {
-		for at := key; at != "" && !lost[key]; at = value(bucket(records, at), "parent") {
-			lost[key] = !whole[value(bucket(records, at), "name")]
+	lost, keys := map[string]bool{}, children(records)
+	for _, key := range keys {
+		// Damaged records may lead in a circle.
+		for at, depth := key, 0; at != "" && !lost[key]; at, depth = value(bucket(records, at), "parent"), depth+1 {
+			lost[key] = depth == len(keys) || !whole[value(bucket(records, at), "name")]
 		}
 	}
 	for key := range lost {

@@ -4,6 +4,7 @@ package clusterconfig
 
 import (
 	"fmt"
+	"maps"
 
 	"sigs.k8s.io/yaml"
 
@@ -29,6 +30,9 @@ const (
 	// CAName names the Secret with the controller's CA, and the ConfigMap with its certificate alone under CAKey.
 	CAName = "berth-ca"
 	CAKey  = "ca.crt"
+
+	// TPMRoots names the ConfigMap with the CAs of the trusted makers of TPMs, in any number of entries.
+	TPMRoots = "berth-tpm-ca"
 )
 
 // Config is the cluster's settings. Old agents read it, so fields are only ever added.
@@ -43,6 +47,8 @@ type Config struct {
 	APIServerCA string `json:"apiServerCA,omitempty"`
 	// PullSecret names a Docker config Secret in Namespace, whose logins admitted hosts receive.
 	PullSecret string `json:"pullSecret,omitempty"`
+	// NoApprovalQueue refuses the hosts that nothing admits, which otherwise wait as JoinRequests.
+	NoApprovalQueue bool `json:"noApprovalQueue,omitempty"`
 
 	NodeImage string `json:"nodeImage"`
 	// SandboxImage replaces containerd's built-in pause image.
@@ -61,6 +67,16 @@ type Config struct {
 
 	Controller Controller `json:"controller,omitzero"`
 	Metal      Metal      `json:"metal,omitzero"`
+}
+
+// Files returns the entries of a ConfigMap, text or not.
+func Files(data map[string]string, binaryData map[string][]byte) map[string][]byte {
+	files := map[string][]byte{}
+	maps.Copy(files, binaryData)
+	for name, text := range data {
+		files[name] = []byte(text)
+	}
+	return files
 }
 
 // Parse reads the data of the ConfigMap, ignoring fields that a later version added.

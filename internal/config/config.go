@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/hosttpm"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/tpm"
 )
@@ -52,6 +53,12 @@ type Join struct {
 type Identity struct {
 	// TPM is a device or a socket.
 	TPM string `json:"tpm,omitempty"`
+	// TPMPasswordFile holds the password of the TPM's endorsement hierarchy. It is read at each renewal.
+	TPMPasswordFile string `json:"tpmPasswordFile,omitempty"`
+	// TPMCertificateFile holds the EK's certificate and any intermediates, for a TPM that does not.
+	TPMCertificateFile string `json:"tpmCertificateFile,omitempty"`
+	// TPMEventLog is the firmware's event log, where it is not in Linux's usual place.
+	TPMEventLog string `json:"tpmEventLog,omitempty"`
 	// KeyFile makes the host prove a key kept on its disk instead.
 	KeyFile bool `json:"keyFile,omitempty"`
 }
@@ -65,6 +72,11 @@ func (c Config) State() hostpath.State {
 		return hostpath.DefaultState
 	}
 	return hostpath.State(c.StateDir)
+}
+
+// Chip is the TPM to use. Its path is empty for a key file.
+func (i Identity) Chip() hosttpm.Settings {
+	return hosttpm.Settings{Path: i.TPMPath(), PasswordFile: i.TPMPasswordFile, CertificateFile: i.TPMCertificateFile, EventLog: i.TPMEventLog}
 }
 
 // TPMPath is the TPM to use, or empty for a key file.
@@ -81,7 +93,11 @@ func (c *Config) Override(given Config) {
 		c.Name, c.NameFrom, c.NamePrefix = "", cmp.Or(given.NameFrom, c.NameFrom), cmp.Or(given.NamePrefix, c.NamePrefix)
 	}
 	c.Name, c.StateDir = cmp.Or(given.Name, c.Name), cmp.Or(given.StateDir, c.StateDir)
-	c.Join, c.Identity = cmp.Or(given.Join, c.Join), cmp.Or(given.Identity, c.Identity)
+	c.Join = cmp.Or(given.Join, c.Join)
+	if id := given.Identity; id.TPM != "" || id.KeyFile {
+		c.Identity.TPM, c.Identity.KeyFile = id.TPM, id.KeyFile
+	}
+	c.Identity.TPMPasswordFile = cmp.Or(given.Identity.TPMPasswordFile, c.Identity.TPMPasswordFile)
 	c.Node.IP, c.Node.Bundle = cmp.Or(given.Node.IP, c.Node.IP), cmp.Or(given.Node.Bundle, c.Node.Bundle)
 	if given.Node.ExtraCAFile != "" {
 		c.Node.ExtraCA, c.Node.ExtraCAFile = "", given.Node.ExtraCAFile

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/berth-project/berth/internal/enroll"
-	"github.com/berth-project/berth/tpm"
 )
 
 // NameSource is the property of a host from which it takes its name.
@@ -82,7 +81,7 @@ func (s NameSource) read(root fs.FS, identity Identity) (string, error) {
 	case FromMAC:
 		return permanentMAC(root)
 	case FromEK:
-		return ekName(identity.TPMPath())
+		return ekName(identity)
 	}
 	name, err := os.Hostname()
 	if err != nil {
@@ -113,8 +112,8 @@ func readText(root fs.FS, path string) string {
 	return strings.Trim(string(text), " \t\r\n\x00")
 }
 
-func ekName(path string) (string, error) {
-	chip, err := tpm.Open(path)
+func ekName(identity Identity) (string, error) {
+	chip, err := identity.Chip().Open()
 	if err != nil {
 		return "", err
 	}

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/berth-project/berth/internal/enroll"
 )
 
 var (
@@ -21,7 +24,7 @@ var (
 
 // serialNumber returns the system's serial number, spelt so that it fits in a name.
 func serialNumber(root fs.FS) (string, error) {
-	serial := cmp.Or(readText(root, "sys/class/dmi/id/product_serial"), readText(root, "sys/firmware/devicetree/base/serial-number"))
+	serial := readSerial(root)
 	name := strings.Trim(notInAName.ReplaceAllString(strings.ToLower(serial), "-"), "-")
 	switch {
 	case serial == "":
@@ -35,6 +38,15 @@ func serialNumber(root fs.FS) (string, error) {
 // permanentMAC returns the digits of the lowest factory address among the host's physical links, so that neither the
 // links' names nor their cables matter.
 func permanentMAC(root fs.FS) (string, error) {
+	macs := permanentMACs(root)
+	if len(macs) == 0 {
+		return "", errors.New("no physical network link has a permanent MAC address")
+	}
+	return strings.ReplaceAll(macs[0], ":", ""), nil
+}
+
+// permanentMACs lists the built-in links first, and each group in order.
+func permanentMACs(root fs.FS) []string {
 	const links = "sys/class/net"
 	entries, _ := fs.ReadDir(root, links)
 	var builtIn, others []string
@@ -50,21 +62,32 @@ func permanentMAC(root fs.FS) (string, error) {
 			address = readText(root, dir+"/address")
 		}
 		mac, _ := net.ParseMAC(address)
-		digits := fmt.Sprintf("%x", []byte(mac))
 		switch {
 		// Virtual functions come and go.
-		case len(mac) != 6 || strings.Trim(digits, "0") == "" || !has("device") || has("device/physfn"):
+		case len(mac) != 6 || strings.Trim(mac.String(), "0:") == "" || !has("device") || has("device/physfn"):
 		// A USB link is often the one to the BMC, whose address is the same in every server of a make.
 		case has("phy80211") || strings.Contains(readText(root, dir+"/device/uevent"), "DEVTYPE=usb"):
-			others = append(others, digits)
+			others = append(others, mac.String())
 		default:
-			builtIn = append(builtIn, digits)
+			builtIn = append(builtIn, mac.String())
 		}
 	}
-	for _, found := range [][]string{builtIn, others} {
-		if len(found) > 0 {
-			return slices.Min(found), nil
-		}
+	slices.Sort(builtIn)
+	slices.Sort(others)
+	return append(builtIn, others...)
+}
+
+func readSerial(root fs.FS) string {
+	return cmp.Or(readText(root, "sys/class/dmi/id/product_serial"), readText(root, "sys/firmware/devicetree/base/serial-number"))
+}
+
+// Hardware describes this host to whoever is asked to approve it. Without a physical link, any address will do.
+func Hardware() enroll.Hardware {
+	root := os.DirFS("/")
+	h := enroll.Hardware{SerialNumber: readSerial(root), MACs: permanentMACs(root)}
+	links, _ := net.Interfaces()
+	if i := slices.IndexFunc(links, func(l net.Interface) bool { return len(l.HardwareAddr) == 6 && l.Flags&net.FlagUp != 0 }); i >= 0 && h.MACs == nil {
+		h.MACs = []string{links[i].HardwareAddr.String()}
 	}
-	return "", errors.New("no physical network link has a permanent MAC address")
+	return h
 }

@@ -34,8 +34,13 @@ func (c *Config) normalize(elsewhere bool) Mistakes {
 	if c.Identity.TPM != "" && c.Identity.KeyFile {
 		ms.add("identity.keyFile", "cannot be combined with identity.tpm")
 	}
-	if c.Identity.TPM != "" && !path.IsAbs(c.Identity.TPM) {
-		ms.add("identity.tpm", "must be an absolute path")
+	for _, f := range []struct{ field, path string }{
+		{"tpm", c.Identity.TPM}, {"tpmPasswordFile", c.Identity.TPMPasswordFile},
+		{"tpmCertificateFile", c.Identity.TPMCertificateFile}, {"tpmEventLog", c.Identity.TPMEventLog},
+	} {
+		if f.path != "" && !path.IsAbs(f.path) {
+			ms.add("identity."+f.field, "must be an absolute path")
+		}
 	}
 	if f := c.ProvisioningFormat; f != "" && f != v1alpha3.ProvisioningFormatCloudInit && f != v1alpha3.ProvisioningFormatIgnition {
 		ms.add("provisioningFormat", "must be %s or %s", v1alpha3.ProvisioningFormatCloudInit, v1alpha3.ProvisioningFormatIgnition)

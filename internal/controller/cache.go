@@ -7,6 +7,7 @@ import (
 	certv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -26,6 +27,7 @@ func cacheOptions() cache.Options {
 			&corev1.Secret{}:         only(clusterconfig.Namespace),
 			&corev1.ConfigMap{}:      only(clusterconfig.Namespace),
 			&corev1.ServiceAccount{}: only(clusterconfig.MachineNamespace),
+			&corev1.Namespace{}:      {Field: fields.OneTermEqualSelector("metadata.name", clusterconfig.MachineNamespace)},
 		},
 	}
 }
@@ -42,7 +44,9 @@ func trim(object any) (any, error) {
 		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints, Unschedulable: o.Spec.Unschedulable}
 		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses, Conditions: []corev1.NodeCondition{fleet.Readiness(o)}}
 	case *corev1.ConfigMap:
-		o.BinaryData = nil
+		if o.Name != clusterconfig.TPMRoots {
+			o.BinaryData = nil
+		}
 	case *certv1.CertificateSigningRequest:
 		if len(o.Status.Conditions) > 0 {
 			o.Spec, o.Status.Certificate = certv1.CertificateSigningRequestSpec{}, nil

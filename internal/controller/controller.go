@@ -21,6 +21,7 @@ import (
 	"github.com/berth-project/berth/internal/controller/account"
 	"github.com/berth-project/berth/internal/controller/announce"
 	"github.com/berth-project/berth/internal/controller/assignment"
+	"github.com/berth-project/berth/internal/controller/attestation"
 	"github.com/berth-project/berth/internal/controller/authority"
 	"github.com/berth-project/berth/internal/controller/certificates"
 	"github.com/berth-project/berth/internal/controller/deadlines"
@@ -32,6 +33,8 @@ import (
 	"github.com/berth-project/berth/internal/controller/nodelabels"
 	"github.com/berth-project/berth/internal/controller/ondelete"
 	"github.com/berth-project/berth/internal/controller/phase"
+	"github.com/berth-project/berth/internal/controller/requestsweep"
+	"github.com/berth-project/berth/internal/controller/revocation"
 	"github.com/berth-project/berth/internal/controller/rollouts"
 	"github.com/berth-project/berth/internal/controller/tokensweep"
 	"github.com/berth-project/berth/internal/controller/versions"
@@ -71,7 +74,8 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		account.Add(mgr),
 		announce.Add(mgr),
 		assignment.Add(mgr),
-		certificates.Add(mgr),
+		attestation.Add(mgr),
+		certificates.Add(ctx, mgr),
 		deadlines.Add(mgr),
 		departure.Add(mgr),
 		expiry.Add(mgr),
@@ -80,6 +84,8 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		nodelabels.Add(mgr),
 		ondelete.Add(mgr),
 		phase.Add(mgr),
+		requestsweep.Add(mgr),
+		revocation.Add(ctx, mgr),
 		rollouts.Add(mgr, desk),
 		tokensweep.Add(mgr),
 		versions.Add(mgr),

@@ -26,3 +26,11 @@ func ParseHash(s string) (Hash, error) {
 	}
 	return Hash(hashPrefix + digits), nil
 }
+
+// Fingerprint is the start of the hash, in groups that two people can compare aloud. At 80 bits, nobody can make a
+// second key to match it.
+func (h Hash) Fingerprint() string {
+	_, digits, _ := strings.Cut(string(h), ":")
+	digits = fmt.Sprintf("%-20.20s", digits)
+	return strings.Join([]string{digits[:4], digits[4:8], digits[8:12], digits[12:16], digits[16:]}, "-")
+}

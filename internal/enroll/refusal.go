@@ -22,6 +22,10 @@ const (
 	ReasonKeyMismatch       Reason = "KeyMismatch"
 	ReasonKeyFileNotAllowed Reason = "KeyFileNotAllowed"
 	ReasonNameTaken         Reason = "NameTaken"
+	ReasonPolicyFailed      Reason = "PolicyFailed"
+	ReasonKeyRevoked        Reason = "KeyRevoked"
+	// ReasonAwaitingApproval is the one among them for which the host's own part is done.
+	ReasonAwaitingApproval Reason = "AwaitingApproval"
 )
 
 // Reasons that pass by themselves.

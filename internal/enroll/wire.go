@@ -9,6 +9,7 @@ package enroll
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"time"
 
 	"github.com/berth-project/berth/tpm"
@@ -24,8 +25,8 @@ const (
 // program, or its .tar.gz archive.
 const AgentPath = "/v1/agent/"
 
-// MaxBody bounds a request or an answer, in bytes.
-const MaxBody = 1 << 20
+// MaxBody bounds a request or an answer, in bytes. It has room for an event log in base64.
+const MaxBody = 3 << 19
 
 // ChallengeRequest opens an exchange. Exactly one of TPM and KeyFile is set.
 type ChallengeRequest struct {
@@ -48,8 +49,10 @@ type Challenge struct {
 type GrantRequest struct {
 	Sealed []byte `json:"sealed"`
 	// CAHash names the CA by which the host verified this connection.
-	CAHash Hash       `json:"caHash"`
-	TPM    *tpm.Proof `json:"tpm,omitempty"`
+	CAHash   Hash       `json:"caHash"`
+	TPM      *tpm.Proof `json:"tpm,omitempty"`
+	Evidence Evidence   `json:"evidence,omitzero"`
+	Hardware Hardware   `json:"hardware,omitzero"`
 	// Signature is the key file's proof.
 	Signature []byte `json:"signature,omitempty"`
 	// JoinToken is a Berth or kubeadm token. The controller looks at it only if the key is neither pinned nor listed.
@@ -75,6 +78,14 @@ type Grant struct {
 	PullCredentials []PullCredential `json:"pullCredentials,omitempty"`
 	// LoginsRevision names them. It is empty if the pull secret cannot be used, and the host then keeps those that it has.
 	LoginsRevision string `json:"loginsRevision,omitempty"`
+	// MakersRevision names the manufacturers' CAs by which the host's TPM was judged.
+	MakersRevision string `json:"makersRevision,omitempty"`
+}
+
+// Anchors is a digest of the addresses and CAs, by which a host and the cluster tell whether the host has the latest.
+// Every version of Berth must work it out alike.
+func (g Grant) Anchors() string {
+	return hex.EncodeToString(digest(g.Controller.URL, g.Controller.CA, g.APIServer.URL, g.APIServer.CA, g.ClientCA)[:8])
 }
 
 // Endpoint is a server and the PEM bundle that verifies it.
@@ -93,10 +104,14 @@ type PullCredential struct {
 // Binding is the value that a host signs. It ties a proof to one exchange, one name and one controller, so that a
 // server which a host was tricked into trusting cannot pass the proof on.
 func Binding(nonce []byte, name string, ca Hash) []byte {
+	return digest("berth enrol v1", string(nonce), name, string(ca))
+}
+
+func digest(parts ...string) []byte {
 	h := sha256.New()
-	for _, part := range [][]byte{[]byte("berth enrol v1"), nonce, []byte(name), []byte(ca)} {
+	for _, part := range parts {
 		h.Write(binary.BigEndian.AppendUint32(nil, uint32(len(part))))
-		h.Write(part)
+		h.Write([]byte(part))
 	}
 	return h.Sum(nil)
 }

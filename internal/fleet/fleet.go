@@ -46,6 +46,7 @@ func Index(ctx context.Context, cache client.FieldIndexer) error {
 		cache.IndexField(ctx, &corev1.Node{}, byAddress, func(o client.Object) []string {
 			return Addresses(o.(*corev1.Node))
 		}),
+		cache.IndexField(ctx, &v1alpha3.RevokedKey{}, byBarredNode, barredNodes),
 		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byOpenTarget, openTarget),
 		cache.IndexField(ctx, &v1alpha3.MachineOperation{}, byHost, hostTarget),
 		cache.IndexField(ctx, &v1alpha3.MachineConfigurationVersion{}, byConfiguration, configurationInName),
@@ -201,9 +202,9 @@ func Account(m *v1alpha3.Machine) *corev1.ServiceAccount {
 // Unlike an owner reference, this outlasts `kubectl delete --cascade=orphan`.
 const machineUIDAnnotation = AnnotationPrefix + "machine-uid"
 
-// IsAccountOf reports whether an account was made for this very Machine and its present key.
+// IsAccountOf reports whether an account was made for this very Machine and its present key, which is not revoked.
 func IsAccountOf(a *corev1.ServiceAccount, m *v1alpha3.Machine) bool {
-	return m.DeletionTimestamp == nil &&
+	return m.DeletionTimestamp == nil && !m.IsRevoked() &&
 		a.Annotations[machineUIDAnnotation] == string(m.UID) && a.Annotations[v1alpha3.AnnotationKeyHash] == KeyHash(m)
 }
 
@@ -211,6 +212,11 @@ func IsAccountOf(a *corev1.ServiceAccount, m *v1alpha3.Machine) bool {
 // conflict if the Machine has changed since m was read.
 func ApplyStatus(ctx context.Context, c client.Client, m *v1alpha3.Machine, writer string, fields v1alpha3.MachineStatus) error {
 	return applyStatus(ctx, c, m, "Machine", writer, &fields)
+}
+
+// ApplyTrustPolicyStatus is ApplyStatus for a TrustPolicy.
+func ApplyTrustPolicyStatus(ctx context.Context, c client.Client, p *v1alpha3.TrustPolicy, fields v1alpha3.TrustPolicyStatus) error {
+	return applyStatus(ctx, c, p, "TrustPolicy", "attestation", &fields)
 }
 
 func applyStatus[Status any](ctx context.Context, c client.Client, o client.Object, kind, writer string, fields *Status) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,7 +57,11 @@ func InheritedBy(n *corev1.Node) (from Inherited) {
 // WantedOnNode lays the labels, taints and Site of a Machine over what its Node inherits.
 func WantedOnNode(m *v1alpha3.Machine, under Inherited) Wanted {
 	w := Wanted{Labels: map[string]string{}}
-	maps.Copy(w.Labels, under.Labels)
+	for key, value := range under.Labels {
+		if !strings.HasPrefix(key, v1alpha3.VerdictKeyPrefix) {
+			w.Labels[key] = value
+		}
+	}
 	if k := m.Spec.Kubernetes; k != nil {
 		for _, key := range slices.Sorted(maps.Keys(k.NodeLabels)) {
 			if err := node.CheckLabel(key, k.NodeLabels[key]); err != nil {
@@ -73,7 +78,7 @@ func WantedOnNode(m *v1alpha3.Machine, under Inherited) Wanted {
 		}
 	}
 	for _, t := range under.Taints {
-		if !w.hasTaint(t) {
+		if !w.hasTaint(t) && !strings.HasPrefix(t.Key, v1alpha3.VerdictKeyPrefix) {
 			w.Taints = append(w.Taints, t)
 		}
 	}

@@ -20,7 +20,11 @@ import (
 	"github.com/berth-project/berth/internal/image/oci"
 )
 
-const maxLayers = 128
+const (
+	maxLayers = 128
+	// maxDownload is ten times a node image with a GPU's libraries.
+	maxDownload = 64 << 30
+)
 
 // Pull puts the image that ref names into the store, and returns once it is durable. It fetches only the layers that
 // the store lacks, and goes on where an earlier pull broke off. A digest that was pulled before, under any name,
@@ -129,6 +133,13 @@ func (p *pull) from(ctx context.Context, origin *oci.Origin) (Image, error) {
 	blobs, diffIDs := chain[len(chain)-1].Layers, config.RootFS.DiffIDs
 	if len(blobs) > maxLayers {
 		return Image{}, fmt.Errorf("it has %d layers, and the limit is %d; build it with fewer", len(blobs), maxLayers)
+	}
+	var size int64
+	for _, blob := range blobs {
+		size += min(blob.Size, maxDownload+1)
+	}
+	if size > maxDownload {
+		return Image{}, fmt.Errorf("its layers come to more than the limit of %d GiB; build it smaller", maxDownload>>30)
 	}
 	if len(diffIDs) != len(blobs) {
 		return Image{}, badlyBuilt(fmt.Errorf("its manifest lists %d layers and its configuration %d", len(blobs), len(diffIDs)))

@@ -65,7 +65,7 @@ func parseResolvers(text string) Resolvers {
 		case "nameserver":
 			switch ip, err := netip.ParseAddr(words[1]); {
 			case err != nil:
-			case ip.IsLoopback(), ip.IsUnspecified():
+			case ip.IsLoopback(), ip.Unmap().IsUnspecified():
 				loopback = true
 			case ip.Zone() == "" && !slices.Contains(r.Servers, ip): // A zone names a link that no pod has.
 				r.Servers = append(r.Servers, ip)

@@ -57,11 +57,16 @@ func CheckLabel(key, value string) error {
 	if len(validation.IsQualifiedName(key)) > 0 {
 		return fmt.Errorf("key %q must be an optional domain and '/', then %s", key, labelRule)
 	}
+	if strings.HasPrefix(key, verdictKeyPrefix) {
+		return fmt.Errorf("key %q is the controller's own, for its verdict on a host", key)
+	}
 	if len(validation.IsValidLabelValue(value)) > 0 {
 		return fmt.Errorf("value %q of %s must be empty or %s", value, key, labelRule)
 	}
 	return nil
 }
+
+const verdictKeyPrefix = "node-restriction.kubernetes.io/berth-"
 
 const labelRule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 

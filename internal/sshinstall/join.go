@@ -35,7 +35,7 @@ func (in *Installer) join(ctx context.Context, conn *remote.Conn, m *v1alpha3.Ma
 		return err
 	}
 	// The controller knows a host that is listed, or was pinned before, without a token.
-	if listed := m.Spec.Identity != nil && m.Spec.Identity.EKHash != ""; listed || m.Status.Identity != nil {
+	if _, listed := m.ListedKey(); listed != "" || m.Status.Identity != nil {
 		return in.send(ctx, conn, m, install, progress)
 	}
 	return in.withToken(ctx, m, cfg.Identity.KeyFile, func(token enroll.Token) error {
@@ -74,7 +74,9 @@ func (in *Installer) prepare(ctx context.Context, conn *remote.Conn, m *v1alpha3
 	}
 	if pin := m.Status.Identity; pin != nil {
 		key.KeyFile = pin.KeyType == v1alpha3.KeyTypeKeyFile
-	} else if id := m.Spec.Identity; id != nil && id.AllowKeyFile && id.EKHash == "" {
+	} else if listed, _ := m.ListedKey(); listed != "" {
+		key.KeyFile = listed == v1alpha3.KeyTypeKeyFile
+	} else if id := m.Spec.Identity; id != nil && id.AllowKeyFile {
 		out, err := conn.Run(ctx, []byte("echo; test -e "+tpm.DefaultPath+" || echo no TPM\n"))
 		key.KeyFile = out.Says("no TPM")
 		return err

@@ -48,6 +48,18 @@ spec:
       name: Key
       priority: 1
       type: string
+    - jsonPath: .status.identity.admittedBy
+      name: Admitted By
+      priority: 1
+      type: string
+    - jsonPath: .status.tpm.certificate.state
+      name: TPM
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Attested")].status
+      name: Attested
+      priority: 1
+      type: string
     - jsonPath: .status.agent.version
       name: Agent
       priority: 1
@@ -612,7 +624,17 @@ spec:
                     x-kubernetes-validations:
                     - message: 'must be sha256: followed by 64 hexadecimal digits'
                       rule: self.matches('^(?i)sha256:[0-9a-f]{64}$')
+                  keyFileHash:
+                    description: The same for a host that has a key file, which this
+                      also allows.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be sha256: followed by 64 hexadecimal digits'
+                      rule: self.matches('^(?i)sha256:[0-9a-f]{64}$')
                 type: object
+                x-kubernetes-validations:
+                - message: set ekHash or keyFileHash, not both
+                  rule: '!has(self.ekHash) || !has(self.keyFileHash)'
               kubernetes:
                 description: The Node's version, name, labels and taints.
                 properties:
@@ -989,6 +1011,17 @@ spec:
               agent:
                 description: What the host runs, as its agent reports it.
                 properties:
+                  anchors:
+                    description: |-
+                      A digest of the addresses and CAs that the host has for the controller and the cluster. `kubectl berth ca status`
+                      compares it with the present ones.
+                    maxLength: 16
+                    type: string
+                  controllerCA:
+                    description: The hash of the CA by which the host recognises the
+                      controller.
+                    maxLength: 71
+                    type: string
                   hostOverrides:
                     description: The fields under node in the host's own configuration
                       that are set, and so win over the cluster's.
@@ -1164,7 +1197,7 @@ spec:
                 properties:
                   admittedBy:
                     description: 'Why the key was accepted: JoinToken, BootstrapToken,
-                      or Listing in spec.identity.ekHash.'
+                      Listing in spec.identity, or Approval of a JoinRequest.'
                     type: string
                   keyHash:
                     description: The hash of the public key, as sha256:HEX. For a
@@ -1223,6 +1256,80 @@ spec:
               tpm:
                 description: The TPM that the host proved.
                 properties:
+                  attestedAt:
+                    description: When this was proved. A proof that shows nothing
+                      new is noted at most every ten minutes.
+                    format: date-time
+                    type: string
+                  boot:
+                    description: How the host booted.
+                    properties:
+                      bank:
+                        description: 'The PCR bank that was quoted: sha256, sha384
+                          or sha1. It is absent if the TPM has none of them active.'
+                        type: string
+                      eventLog:
+                        description: 'Whether the firmware''s event log replays to
+                          PCRs 0 to 7: Verified, Mismatch, Invalid or Missing.'
+                        type: string
+                      message:
+                        description: Why the log is not Verified.
+                        type: string
+                      pcrs:
+                        description: The quoted values, in the form that a TrustPolicy
+                          takes.
+                        items:
+                          description: PCRValue is the content of one platform configuration
+                            register.
+                          properties:
+                            index:
+                              description: 0 to 15, except 10.
+                              format: int32
+                              maximum: 15
+                              minimum: 0
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: PCR 10 is not quoted, since the kernel keeps
+                                  extending it
+                                rule: self != 10
+                            value:
+                              description: Hex digits in either case, without 0x.
+                              maxLength: 96
+                              pattern: ^[0-9A-Fa-f]+$
+                              type: string
+                          required:
+                          - index
+                          - value
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      secureBoot:
+                        description: Enabled, Disabled, or Unknown unless the log
+                          explains PCR 7.
+                        type: string
+                    type: object
+                  certificate:
+                    description: Whether a trusted manufacturer vouches for that key.
+                    properties:
+                      issuer:
+                        description: The CA that signed it. Like the next two, this
+                          is only the host's word unless the state is Verified.
+                        type: string
+                      manufacturer:
+                        description: The TPM's maker, such as IFX or STM.
+                        type: string
+                      message:
+                        description: Why it is not Verified.
+                        type: string
+                      model:
+                        description: The TPM's model.
+                        type: string
+                      state:
+                        description: Verified, or else Missing, Invalid, KeyMismatch
+                          or Untrusted.
+                        type: string
+                    type: object
                   ekPublicKey:
                     description: The public half of its endorsement key.
                     type: string

@@ -132,7 +132,7 @@ func (s stamp) compile(goos, arch, path string) error {
 	name := strings.TrimSuffix(filepath.Base(path), ".exe")
 	fmt.Fprintf(os.Stderr, "Building %s %s for %s/%s\n", name, s.Version, goos, arch)
 	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false",
-		"-ldflags", "-s -w -funcalign=16 -X github.com/berth-project/berth/internal/version.Version="+s.Version, "-o", path, "./cmd/"+name)
+		"-ldflags", "-s -w -funcalign=8 -X github.com/berth-project/berth/internal/version.Version="+s.Version, "-o", path, "./cmd/"+name)
 	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+arch,
 		"CGO_ENABLED=0", "GOAMD64=v1", "GOARM64=v8.0", "GOFLAGS=-mod=readonly", "GOWORK=off")
 	cmd.Stderr = os.Stderr

@@ -140,7 +140,7 @@ func withPrograms(ctx context.Context, packages []string, use func(folders map[s
 		// These are the flags of the release, so the programs are the very ones in its packages.
 		compile := exec.CommandContext(ctx, "go", append([]string{
 			"build", "-trimpath", "-buildvcs=false", "-o", folders[arch],
-			"-ldflags", "-s -w -funcalign=16 -X github.com/berth-project/berth/internal/version.Version=" + *version,
+			"-ldflags", "-s -w -funcalign=8 -X github.com/berth-project/berth/internal/version.Version=" + *version,
 		}, packages...)...)
 		compile.Env, compile.Stderr = append(compile.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch), os.Stderr
 		if err := compile.Run(); err != nil {

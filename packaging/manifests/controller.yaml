@@ -16,6 +16,21 @@ rules:
   - apiGroups: [unbounded-cloud.io]
     resources: [machines/status, machineoperations/status, machineconfigurations/status, machineconfigurationversions/status]
     verbs: [patch]
+  # It judges hosts by the trust policies and revocations, but cannot edit or lift one.
+  - apiGroups: [unbounded-cloud.io]
+    resources: [trustpolicies, revokedkeys]
+    verbs: [get, list, watch]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [trustpolicies/status, revokedkeys/status]
+    verbs: [patch]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [joinrequests]
+    verbs: [get, list, watch, create, update, delete]
+  # The policy berth-revoked takes the barred names from this namespace's annotations.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [berth-machines]
+    verbs: [get, list, watch, patch]
   # It keeps the versions of a configuration, but cannot edit the configuration.
   - apiGroups: [unbounded-cloud.io]
     resources: [machineconfigurations]
@@ -27,7 +42,7 @@ rules:
   - apiGroups: [unbounded-cloud.io]
     resources: [machineoperations]
     verbs: [get, list, watch, create, patch, delete]
-  # It deletes the Node of a host that was reset.
+  # It deletes the Node of a host that was reset or revoked.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
@@ -46,7 +61,7 @@ rules:
     verbs: [create]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [berth-agent, berth-node]
+    resourceNames: [berth-agent, berth-node, berth-revoked]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -74,7 +89,7 @@ rules:
     resources: [configmaps]
     resourceNames: [berth-ca]
     verbs: [update]
-  # An annotation there tells hosts that the pull secret has changed.
+  # An annotation there tells hosts that the pull secret or a CA has changed.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [berth-config]
@@ -104,7 +119,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [serviceaccounts]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [serviceaccounts/token]
     verbs: [create]

@@ -152,3 +152,73 @@ metadata:
 spec:
   policyName: berth-node
   validationActions: [Deny]
+---
+# Kubernetes cannot revoke a client certificate, so this denies a revoked host's writes by name.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-revoked
+spec:
+  failurePolicy: Fail
+  # The names are annotations of a namespace, since an API server has its namespaces before it admits anything. A kind
+  # that it must first discover or list would, after each restart, fail every write or let every write through.
+  paramKind: {apiVersion: v1, kind: Namespace}
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        resources: ["*/*"]
+        operations: ["*"]
+        scope: "*"
+  matchConditions:
+    - name: any-revoked
+      expression: >-
+        params.metadata.?annotations[?'berth.unbounded-cloud.io/barred-nodes'].orValue('') != '' ||
+        params.metadata.?annotations[?'berth.unbounded-cloud.io/barred-agents'].orValue('') != ''
+  variables:
+    - name: nodes
+      expression: "' ' + params.metadata.annotations[?'berth.unbounded-cloud.io/barred-nodes'].orValue('') + ' '"
+    - name: agents
+      expression: "' ' + params.metadata.annotations[?'berth.unbounded-cloud.io/barred-agents'].orValue('') + ' '"
+    # A probe is a dry run by which Berth sees that a name is barred.
+    - name: user
+      expression: >-
+        request.resource.resource == 'revokedkeys' && request.?subResource.orValue('') == 'status' && request.?dryRun.orValue(false) &&
+        dyn(request.options).?fieldManager.orValue('').startsWith('berth-probe:') ?
+        string(dyn(request.options).fieldManager).replace('berth-probe:', '') : request.userInfo.?username.orValue('')
+    # The token of a pod names its node too.
+    - name: node
+      expression: >-
+        variables.user.startsWith('system:node:') ? variables.user.replace('system:node:', '') :
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: agent
+      expression: >-
+        variables.user.startsWith('system:serviceaccount:berth-machines:') ?
+        variables.user.replace('system:serviceaccount:berth-machines:', '') : ''
+    - name: placedOn
+      expression: >-
+        request.operation != 'CREATE' || request.kind.?group.orValue('') != '' ? dyn('') :
+        request.kind.kind == 'Pod' ? dyn(object).spec.?nodeName.orValue('') :
+        request.kind.kind == 'Binding' ? dyn(object).target.?name.orValue('') : dyn('')
+  validations:
+    - expression: >-
+        (variables.node == '' || !variables.nodes.contains(' ' + variables.node + ' ')) &&
+        (variables.agent == '' || !variables.agents.contains(' ' + variables.agent + ' '))
+      reason: Forbidden
+      message: this host's key is revoked
+    # A kubelet may read the Secrets of any pod with its name, whether or not there is such a Node.
+    - expression: variables.placedOn == '' || !variables.nodes.contains(' ' + string(variables.placedOn) + ' ')
+      reason: Forbidden
+      message: no pod may be placed on a revoked host; see `kubectl get revokedkeys`
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-revoked
+spec:
+  policyName: berth-revoked
+  paramRef: {name: berth-machines, parameterNotFoundAction: Allow}
+  validationActions: [Deny]

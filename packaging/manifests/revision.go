@@ -21,10 +21,11 @@ type rules struct {
 	MatchConstraints, MatchResources        matching
 	MatchConditions, Variables, Validations []struct{ Name, Expression string }
 	ValidationActions                       []string
+	ParamRef                                struct{ Name string }
 }
 
-// matching has no namespaceSelector. Some platforms add one, and it never exempts what agents and kubelets write here,
-// none of which is in a namespace.
+// matching has no namespaceSelector. Some platforms add one, which exempts only namespaces of their own, and never a
+// Machine, a Node or a certificate request.
 type matching struct {
 	ResourceRules, ExcludeResourceRules []struct {
 		APIGroups, APIVersions, Resources, ResourceNames, Operations []string

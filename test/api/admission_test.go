@@ -139,7 +139,6 @@ func TestRefusedJoinNamesItsCauseAndChangesNothing(t *testing.T) {
 		reason      enroll.Reason
 		says        string
 	}{
-		"no token":       {h.name, "", enroll.ReasonNotAdmitted, string(h.key)},
 		"not a token":    {h.name, "hunter2", enroll.ReasonTokenInvalid, "not a join token"},
 		"unknown token":  {h.name, enroll.NewToken().Reveal(), enroll.ReasonTokenInvalid, "unknown"},
 		"wrong secret":   {h.name, open[:len(open)-26] + strings.Repeat("a", 26), enroll.ReasonTokenInvalid, "unknown"},
@@ -195,7 +194,7 @@ func TestDeletingAMachineEndsItsTokenAndLeavesItsNode(t *testing.T) {
 	// Orphaning rules the garbage collector out.
 	c.Kubectl(t, "delete", "machine", h.name, "--cascade=orphan")
 	lab.Await(t, "the account to go", func() error { return isGone(t, c, fleet.Account(machineNamed(h.name))) })
-	h.isRefused(t, "", enroll.ReasonNotAdmitted, "")
+	h.waits(t)
 	h.isRefused(t, token, enroll.ReasonTokenUsedUp, "")
 	keyFileHost(t, c, h.name).isRefused(t, openToken(t, c), enroll.ReasonNameTaken, "kubectl delete node")
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -109,6 +110,15 @@ func TestAgentReportsOnlyItsOwnInHostOperations(t *testing.T) {
 	}
 }
 
+func TestAJoinTokenIsWorthlessAgainstTheAPIServer(t *testing.T) {
+	c := lab.API(t)
+	config := rest.AnonymousClientConfig(c.Config)
+	config.BearerToken = openToken(t, c)
+	if err := clientFor(t, c, config).Create(t.Context(), &authnv1.SelfSubjectReview{}); !apierrors.IsUnauthorized(err) {
+		t.Errorf("got %v, want it unknown to the API server", err)
+	}
+}
+
 func TestControllerHoldsNoMoreThanItNeeds(t *testing.T) {
 	c, ctx := lab.API(t), t.Context()
 	config, err := clientcmd.BuildConfigFromFlags("", c.ControllerKubeconfig)
@@ -119,6 +129,8 @@ func TestControllerHoldsNoMoreThanItNeeds(t *testing.T) {
 		"read BMC passwords":   controller.Get(ctx, client.ObjectKey{Namespace: clusterconfig.MetalNamespace, Name: "any"}, &corev1.Secret{}),
 		"edit a spec":          controller.Patch(ctx, machineNamed("any"), mergePatch(`{}`)),
 		"delete a Machine":     controller.Delete(ctx, machineNamed("any")),
+		"lift a revocation":    controller.Delete(ctx, &v1alpha3.RevokedKey{ObjectMeta: metav1.ObjectMeta{Name: "any"}}),
+		"edit a policy":        controller.Patch(ctx, &v1alpha3.TrustPolicy{ObjectMeta: metav1.ObjectMeta{Name: "any"}}, mergePatch(`{}`)),
 		"list pods":            controller.List(ctx, &corev1.PodList{}),
 	} {
 		wantForbidden(t, what, err, "cannot")

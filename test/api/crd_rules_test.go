@@ -73,11 +73,12 @@ func (s *schemaBench) creation(t *testing.T) {
 	for kind, cases := range map[string]map[string]string{
 		"Machine": {
 			``: "",
-			`identity: {ekHash: "sha256:` + digits + `", allowKeyFile: true}`: "",
-			`identity: {ekHash: "SHA256:` + strings.ToUpper(digits) + `"}`:    "",
-			`identity: {ekHash: "sha256:` + digits[1:] + `"}`:                 badHash,
-			`identity: {ekHash: "sha256:` + digits + `0"}`:                    badHash,
-			`identity: {ekHash: "sha256:g` + digits[1:] + `"}`:                badHash,
+			`identity: {ekHash: "sha256:` + digits + `", allowKeyFile: true}`:                   "",
+			`identity: {ekHash: "SHA256:` + strings.ToUpper(digits) + `"}`:                      "",
+			`identity: {ekHash: "sha256:` + digits[1:] + `"}`:                                   badHash,
+			`identity: {ekHash: "sha256:` + digits + `0"}`:                                      badHash,
+			`identity: {ekHash: "sha256:g` + digits[1:] + `"}`:                                  badHash,
+			`identity: {ekHash: "sha256:` + digits + `", keyFileHash: "sha256:` + digits + `"}`: "not both",
 
 			`host: {netboot: {image: i}, azure: {resourceID: r}}`:                    oneOwner,
 			`host: {netboot: {image: i}, external: {provider: p, providerID: i}}`:    oneOwner,
@@ -125,6 +126,20 @@ func (s *schemaBench) creation(t *testing.T) {
 			`siteName: "", provider: p, auth: {mode: WorkloadIdentity}`:                                   empty,
 			`siteName: s, provider: "", auth: {mode: WorkloadIdentity}`:                                   empty,
 			`siteName: s, provider: p, auth: {mode: ExternalPlugin, secretRef: {name: a, namespace: ""}}`: empty,
+		},
+		"TrustPolicy": {
+			`requireSecureBoot: true`:                      missing,
+			`machineSelector: {}`:                          "require something",
+			`machineSelector: {}, requireSecureBoot: true`: "",
+			`machineSelector: {matchExpressions: [{key: a, operator: In}]}, requireSecureBoot: true`:                    "each operator",
+			`machineSelector: {}, allowedPCRs: [{name: a, pcrs: [{index: 7, value: ` + digits + `}]}]`:                  "",
+			`machineSelector: {}, allowedPCRs: [{name: a, pcrs: [{index: 10, value: ` + digits + `}]}]`:                 "not quoted",
+			`machineSelector: {}, allowedPCRs: [{name: a, pcrs: [{index: 7, value: ` + digits[2:] + `}]}]`:              "64 in sha256",
+			`machineSelector: {}, allowedPCRs: [{name: a, bank: sha1, pcrs: [{index: 7, value: ` + digits[:40] + `}]}]`: "needs allowSHA1",
+		},
+		"RevokedKey": {
+			`keyHash: "sha256:` + digits + `"`: "metadata.name must be",
+			`keyHash: stolen`:                  badHash,
 		},
 		"Site": {
 			`nodeCidrs: [a]`: missing,

@@ -32,6 +32,8 @@ func leastValue(s apiextensionsv1.JSONSchemaProps) string {
 		return awkwardValues[s.Format][0]
 	case s.Type == "object":
 		return leastObject(s, "", "")
+	case strings.Contains(s.Pattern, "0-9A-Fa-f"):
+		return `"` + strings.Repeat("0", 64) + `"`
 	}
 	return `"Word"`
 }

@@ -31,10 +31,12 @@ type wireHost struct {
 	caHash    enroll.Hash
 	http      *http.Client
 
-	opening enroll.ChallengeRequest
-	key     enroll.Hash
-	tpm     *tpm.TPM
-	private ed25519.PrivateKey
+	opening  enroll.ChallengeRequest
+	key      enroll.Hash
+	tpm      *tpm.TPM
+	private  ed25519.PrivateKey
+	evidence enroll.Evidence
+	hardware enroll.Hardware
 }
 
 func publishedCA(t *testing.T, c *lab.ControlPlane) *x509.Certificate {
@@ -60,9 +62,18 @@ func newWireHost(t *testing.T, c *lab.ControlPlane, name string) wireHost {
 
 func tpmHost(t *testing.T, c *lab.ControlPlane, name string) wireHost {
 	t.Helper()
+	sim := swtpm.New(t)
+	succeed(t, sim.Start())
+	return hostOn(t, c, name, sim)
+}
+
+func hostOn(t *testing.T, c *lab.ControlPlane, name string, sim *swtpm.TPM) wireHost {
+	t.Helper()
 	h := newWireHost(t, c, name)
 	var err error
-	h.tpm, err = tpm.Open(swtpm.Start(t))
+	h.tpm, err = tpm.Open(sim.Socket())
+	succeed(t, err)
+	h.evidence.Certificates, err = h.tpm.Certificates()
 	succeed(t, err)
 	t.Cleanup(func() { h.tpm.Close() })
 	keys, err := h.tpm.Keys()
@@ -113,7 +124,8 @@ func (h wireHost) challenge() (enroll.Challenge, error) {
 }
 
 func (h wireHost) answer(c enroll.Challenge) (enroll.GrantRequest, error) {
-	req, binding := enroll.GrantRequest{Sealed: c.Sealed, CAHash: h.caHash}, enroll.Binding(c.Nonce, h.name, h.caHash)
+	req := enroll.GrantRequest{Sealed: c.Sealed, CAHash: h.caHash, Evidence: h.evidence, Hardware: h.hardware}
+	binding := enroll.Binding(c.Nonce, h.name, h.caHash)
 	if h.tpm == nil {
 		req.Signature = ed25519.Sign(h.private, binding)
 		return req, nil

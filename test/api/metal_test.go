@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/test/lab"
 	"github.com/berth-project/berth/test/lab/bmcsim"
 )
@@ -26,6 +27,7 @@ func TestBareMetal(t *testing.T) {
 		"shared BMC":      r.oneLoginServesABMC,
 		"full pool":       r.fullPoolIsWaitedFor,
 		"wrong password":  r.wrongPasswordIsNotRepeated,
+		"foreign Secret":  r.foreignSecretsStayUnread,
 		"no BMC":          r.powerNeedsABMC,
 		"sites":           r.sitesAreKeptApart,
 		"queue":           r.operationsQueue,
@@ -166,6 +168,18 @@ func (r *rack) wrongPasswordIsNotRepeated(t *testing.T) {
 		}
 	}
 	s.wantOrders()
+}
+
+func (r *rack) foreignSecretsStayUnread(t *testing.T) {
+	for _, ref := range []v1alpha3.RedfishPasswordSelector{
+		{Namespace: "kube-system", Name: "any"}, {Namespace: clusterconfig.Namespace, Name: clusterconfig.CAName},
+	} {
+		s := r.newServer(t, serverSpec{edit: func(m *v1alpha3.Machine) { m.Spec.Host.Netboot.Redfish.PasswordRef = ref }})
+		s.fails(s.order(powerOn), "InvalidSpec", "redfish.passwordRef", "may not read")
+		if logins := s.bmc.Requests(bmcsim.Login); len(logins) > 0 {
+			t.Errorf("the BMC got %d logins", len(logins))
+		}
+	}
 }
 
 func (r *rack) powerNeedsABMC(t *testing.T) {

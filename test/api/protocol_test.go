@@ -135,6 +135,14 @@ func TestReplicasAgree(t *testing.T) {
 	}
 	stranger := func() wireHost { return keyFileHost(t, c, freshName("racer")) }
 
+	t.Run("an answer earns one grant", func(t *testing.T) {
+		req, err := stranger().prepare(openToken(t, c), true)
+		succeed(t, err)
+		_, err = stranger().send(req)
+		succeed(t, err)
+		_, err = stranger().via(second.URL).send(req)
+		succeed(t, refusedWith(err, enroll.ReasonChallengeExpired, "answered before"))
+	})
 	t.Run("room for all", func(t *testing.T) { race(t, jointoken.Spec{Uses: crowd}, crowd, stranger) })
 	t.Run("one use", func(t *testing.T) { race(t, jointoken.Spec{Uses: 1}, 1, stranger) })
 	t.Run("one new name", func(t *testing.T) {

@@ -40,6 +40,8 @@ func TestUpkeep(t *testing.T) {
 	t.Run("unreadable client CA", func(t *testing.T) { renewalWithoutClientCA(t, c, resident) })
 	t.Run("pull secret", func(t *testing.T) { pullSecretReachesHosts(t, c, resident) })
 	t.Run("new endpoint", func(t *testing.T) { certificateFollowsEndpoint(t, c, resident) })
+	t.Run("no queue", func(t *testing.T) { queueCanBeTurnedOff(t, c) })
+	t.Run("rotated CA", func(t *testing.T) { caIsRotatedWithOverlap(t, c, &resident) })
 	t.Run("handover", func(t *testing.T) { leadershipIsHandedOver(t, c, first, resident) })
 	t.Run("lost CA", func(t *testing.T) { caIsNotReplacedSilently(t, c, resident) })
 }

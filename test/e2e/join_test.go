@@ -116,7 +116,10 @@ func TestFromTPMToRunningPod(t *testing.T) {
 		h.MustRun("systemctl", "restart", "berth-agent")
 
 		c.Kubectl(t, "delete", "machine", h.Name())
-		awaitProblem(t, h, "NotAdmitted")
+		approveWaiting(t, h)
+		awaitWell(t, h)
+		c.Kubectl(t, "delete", "machine", h.Name())
+		awaitProblem(t, h, "AwaitingApproval")
 		h.Join()
 		awaitWell(t, h)
 		if now := machineBootID(t, h); now != boot {

@@ -105,11 +105,11 @@ func TestAProxyAsTheOnlyWayOutToAPrivateRegistry(t *testing.T) {
 		t.Helper()
 		lab.Await(t, what, func() error { return h.Berth(append([]string{"shell"}, command...)...).Err() })
 	}
-	c.SetRegistryUsers(t, map[string]string{"hosts": "second"})
-	setLogin("second")
+	c.SetRegistryUsers(t, map[string]string{"hosts": "next-login"})
+	setLogin("next-login")
 	install("--registry-mirror", "images.invalid=https://"+lab.PrivateRegistry)
 	inMachine("the mirror", "test", "-e", "/run/berth/registries/images.invalid/hosts.toml")
-	inMachine("the new login", "grep", "-q", "aG9zdHM6c2Vjb25k", "/run/containerd.toml")
+	inMachine("the new login", "grep", "-q", "aG9zdHM6bmV4dC1sb2dpbg==", "/run/containerd.toml")
 	run("images.invalid/busybox:lab")
 
 	// Without --proxy-cluster, the agent and the kubelet need no proxy to reach the cluster.
@@ -131,7 +131,7 @@ func TestAProxyAsTheOnlyWayOutToAPrivateRegistry(t *testing.T) {
 	for _, command := range []string{"config check", "status -o json", "logs containerd", "logs kubelet"} {
 		shown += wantSuccess(t, h.Berth(strings.Fields(command)...)).Stdout
 	}
-	for _, secret := range []string{"open-sesame", "aG9zdHM6c2Vjb25k", "$ecret", "from-the-vault"} {
+	for _, secret := range []string{"open-sesame", "aG9zdHM6bmV4dC1sb2dpbg==", "$ecret", "from-the-vault"} {
 		if strings.Contains(shown, secret) {
 			t.Errorf("%s is in a log, a report or a file that any user can read", secret)
 		}

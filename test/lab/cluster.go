@@ -55,7 +55,13 @@ func newCluster(ctx context.Context, version string) (*Cluster, error) {
 	return &Cluster{ControlPlane: wrap(c.ControlPlane), Busybox: rig.Busybox, cluster: c}, installAndStart(c.ControlPlane)
 }
 
-var sharedCluster = sync.OnceValues(func() (*Cluster, error) { return newCluster(context.Background(), Kubernetes) })
+var sharedCluster = sync.OnceValues(func() (*Cluster, error) {
+	c, err := newCluster(context.Background(), Kubernetes)
+	if err == nil {
+		searchAtEnd.Store(c.plane, true)
+	}
+	return c, err
+})
 
 // Shared returns the package's cluster. A test that stops a part of it must not run in parallel with others.
 func Shared(t testing.TB) *Cluster {
@@ -77,8 +83,25 @@ func NewCluster(t testing.TB, version string) *Cluster {
 		atEnd(t, c.cluster.Close)
 	}
 	must(t, err)
+	atEnd(t, c.plane.FindSecrets)
 	c.showControllerOnFailure(t)
 	return c
+}
+
+// BeginCARotation has the cluster trust a second CA and sign with it, and returns what ends the overlap. Berth's
+// controller is given new credentials at the start, as its operator would.
+func (c *Cluster) BeginCARotation(t testing.TB) (finish func()) {
+	t.Helper()
+	c.plane.Controller().Stop()
+	end, err := c.plane.BeginCARotation(t.Context())
+	must(t, err)
+	*c.ControlPlane = *wrap(c.plane)
+	must(t, installAndStart(c.plane))
+	return func() {
+		t.Helper()
+		must(t, end())
+		must(t, c.ensureController())
+	}
 }
 
 // StopController stops the controller, until StartController or the end of the test.

@@ -51,6 +51,7 @@ var sharedAPI = sync.OnceValues(func() (*ControlPlane, error) {
 	if err != nil {
 		return nil, err
 	}
+	searchAtEnd.Store(c, true)
 	return wrap(c), installAndStart(c, "--metal")
 })
 

@@ -260,7 +260,7 @@ func (h *TestHost) remove() error {
 		h.showLogs()
 	}
 	h.Cluster.hosts.Delete(h)
-	return errors.Join(h.host.Close(), h.forget())
+	return errors.Join(h.host.FindSecrets(), h.Cluster.plane.FindSecretsOf(cmp.Or(h.name, "-")), h.host.Close(), h.forget())
 }
 
 // forget deletes the host's objects, unless another host bears the same name.

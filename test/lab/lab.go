@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -28,7 +29,11 @@ type (
 	Process = rig.Process
 )
 
-var run *rig.Run
+var (
+	run *rig.Run
+	// searchAtEnd holds each shared *rig.ControlPlane, which is searched for secrets once all tests have run.
+	searchAtEnd sync.Map
+)
 
 // Main is the whole TestMain of a package that uses the lab.
 func Main(m *testing.M) {
@@ -50,7 +55,14 @@ func Main(m *testing.M) {
 		<-interrupted
 		exit(130)
 	}()
-	exit(m.Run())
+	code := m.Run()
+	for plane := range searchAtEnd.Range {
+		if err := plane.(*rig.ControlPlane).FindSecrets(); err != nil {
+			fmt.Fprintln(os.Stderr, "lab:", err)
+			code = 1
+		}
+	}
+	exit(code)
 }
 
 func current(t testing.TB) *rig.Run {

@@ -5,6 +5,16 @@ import "errors"
 // VM makes the host a virtual machine, with its own kernel, cgroup v2 and /dev/tpmrm0. It is slow.
 func VM() HostOption { return func(c *hostConfig) { c.VM = true } }
 
+// UEFI makes the host a virtual machine whose firmware measures its boot.
+func UEFI() HostOption { return func(c *hostConfig) { c.VM, c.UEFI = true, true } }
+
+// BootWith cuts a virtual machine's power, and boots it with more arguments for its kernel.
+func (h *TestHost) BootWith(kernelArgs string) {
+	h.t.Helper()
+	h.host.KernelArgs = kernelArgs
+	h.PowerCycle()
+}
+
 // Serial makes the host a virtual machine whose firmware has this serial number.
 func Serial(number string) HostOption { return func(c *hostConfig) { c.VM, c.Serial = true, number } }
 

@@ -25,41 +25,43 @@ var allowed = map[string]string{
 	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/firewall
 		internal/hostpath internal/image internal/ledger internal/lockfile internal/network
 		internal/node internal/residue internal/selinux internal/sysctl internal/systemd
-		internal/version packaging/units tpm`,
+		internal/version packaging/units`,
 	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
-		internal/fetch internal/hostpath internal/textfile internal/version tpm`,
+		internal/fetch internal/hostpath internal/hosttpm internal/textfile internal/version tpm`,
 	"internal/assign": `api/v1alpha3`,
 	"internal/bootimage": `internal/durable internal/fetch internal/image/oci internal/imaging internal/lockfile
 		internal/netboot internal/version`,
+	"internal/bootlog":         `api/v1alpha3 internal/enroll tpm`,
 	"internal/ca":              `internal/enroll`,
 	"internal/checkpoint":      `internal/durable`,
 	"internal/cli/egressflags": `internal/egress`,
 	"internal/cli/host": `agent bootstrap controllerlink internal/cli/egressflags internal/cli/output
-		internal/cli/versioncmd internal/config internal/egress internal/enroll internal/hostpath
-		internal/image internal/image/oci internal/lockfile internal/resolve internal/selinux
-		internal/status internal/systemd internal/textfile internal/version nspawn`,
+		internal/cli/versioncmd internal/config internal/egress internal/ekcert internal/enroll internal/hostpath
+		internal/hosttpm internal/image internal/image/oci internal/lockfile internal/resolve internal/selinux
+		internal/status internal/systemd internal/textfile internal/version nspawn tpm`,
 	"internal/cli/output": ``,
-	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/ca internal/cli/egressflags internal/cli/output
-		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress
-		internal/enroll internal/image/oci internal/image/transfer internal/jointoken
+	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/cli/egressflags internal/cli/output
+		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress internal/ekcert
+		internal/enroll internal/hosttpm internal/image/oci internal/image/transfer internal/jointoken
 		internal/metal/order internal/node internal/operation internal/redfish internal/resolve
-		internal/rollout internal/sshinstall internal/textfile internal/userdata internal/version
-		packaging/manifests`,
+		internal/rollout internal/sshinstall internal/textfile internal/trust internal/userdata internal/version
+		packaging/manifests tpm`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
 	"internal/clusterconfig":  `internal/egress internal/node`,
-	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/resolve
+	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/hosttpm internal/resolve
 		internal/textfile tpm`,
 	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet
 		internal/health`,
 	// One rule for all of the controller's concerns, none of which may import another.
-	"internal/controller/": `api/v1alpha3 internal/assign internal/ca internal/clusterconfig internal/dispatch
-		internal/egress internal/enroll internal/fleet internal/image/oci internal/jointoken
+	"internal/controller/": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/clusterconfig internal/dispatch
+		internal/egress internal/ekcert internal/enroll internal/fleet internal/image/oci internal/jointoken
 		internal/metal/order internal/node internal/operation internal/resolve internal/rollout
-		packaging/installscript packaging/manifests tpm`,
+		internal/trust packaging/installscript packaging/manifests tpm`,
 	"internal/cri":      ``,
 	"internal/dispatch": `api/v1alpha3 internal/fleet`,
 	"internal/durable":  ``,
 	"internal/egress":   ``,
+	"internal/ekcert":   `internal/textfile`,
 	"internal/enroll":   `tpm`,
 	"internal/erase":    ``,
 	"internal/fetch":    ``,
@@ -69,6 +71,7 @@ var allowed = map[string]string{
 	"internal/golden":         ``,
 	"internal/health":         ``,
 	"internal/hostpath":       ``,
+	"internal/hosttpm":        `internal/enroll internal/textfile tpm`,
 	"internal/image":          `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
 	"internal/image/layer":    ``,
 	"internal/image/oci":      `internal/egress internal/fetch`,
@@ -83,7 +86,7 @@ var allowed = map[string]string{
 		internal/enroll internal/fleet internal/health internal/image/oci internal/imaging
 		internal/jointoken internal/metal/order internal/netboot internal/operation
 		internal/redfish internal/seed internal/userdata`,
-	"internal/metal/order":       `api/v1alpha3 internal/clusterconfig internal/enroll internal/image/oci internal/imaging`,
+	"internal/metal/order":       `api/v1alpha3 internal/clusterconfig internal/image/oci internal/imaging`,
 	"internal/netboot":           `internal/durable internal/imaging internal/textfile`,
 	"internal/network":           ``,
 	"internal/node":              `internal/egress internal/programs`,
@@ -91,6 +94,7 @@ var allowed = map[string]string{
 	"internal/parts":             `internal/durable internal/programs internal/programs/download`,
 	"internal/programs":          ``,
 	"internal/programs/download": `internal/fetch internal/image internal/programs internal/textfile`,
+	"internal/recorded":          ``,
 	"internal/redfish":           `internal/textfile`,
 	"internal/residue":           `internal/durable internal/erase internal/lockfile`,
 	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath
@@ -107,6 +111,7 @@ var allowed = map[string]string{
 	"internal/sysctl":            ``,
 	"internal/systemd":           ``,
 	"internal/textfile":          ``,
+	"internal/trust":             `api/v1alpha3`,
 	"internal/userdata":          `api/v1alpha3 internal/config internal/enroll internal/hostpath packaging/installscript`,
 	"internal/version":           ``,
 	"nspawn":                     `internal/durable internal/image internal/selinux internal/sysctl internal/systemd`,

@@ -74,7 +74,9 @@ func (b firstBoot) join(ctx context.Context, flags *joinFlags, args []string, ti
 // report stays to tell the console of a refusal, such as of an expired token, which the cluster cannot show.
 func (b firstBoot) report(ctx context.Context, name string, before status.Agent, timeout time.Duration) {
 	fmt.Fprintln(b.journal, "The agent is started, and the user data's files are deleted.")
-	switch err := follow(ctx, newProgress(b.journal, time.Now()), before, timeout); {
+	show := newProgress(b.journal, time.Now())
+	show.console = b.console
+	switch err := follow(ctx, show, before, timeout); {
 	case err == nil:
 		fmt.Fprintf(b.journal, "Node %s is Ready.\n", name)
 	case ctx.Err() == nil:

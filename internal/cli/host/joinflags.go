@@ -35,7 +35,7 @@ func addJoinFlags(cmd *cobra.Command) *joinFlags {
 	j := &joinFlags{}
 	f, c := cmd.Flags(), &j.given
 	f.StringVar(&j.file, "config", "", "an AgentConfig `file`; other flags override it")
-	f.StringVar(&c.Join.Token, "token", "", "the join `token` (or set BERTH_TOKEN)")
+	f.StringVar(&c.Join.Token, "token", "", "the join `token` (or set BERTH_TOKEN); without one, the host must be listed or wait for approval")
 	f.StringVar(&c.Join.TokenFile, "token-file", "", "a `file` that holds the join token")
 	f.StringVar(&c.Controller.CAHash, "ca-hash", "", "the `sha256:HASH` of the controller's CA")
 	f.StringVar(&c.Controller.CAFile, "ca-file", "", "a PEM `file` with the controller's CA")
@@ -46,6 +46,7 @@ func addJoinFlags(cmd *cobra.Command) *joinFlags {
 	cmd.MarkFlagsMutuallyExclusive("name", "name-prefix")
 	f.StringVar(&c.Node.IP, "node-ip", "", "the node's `address` (default: the one that reaches the API server)")
 	f.StringVar(&c.Identity.TPM, "tpm", "", "the TPM's device or socket `path` (default /dev/tpmrm0)")
+	f.StringVar(&c.Identity.TPMPasswordFile, "tpm-password-file", "", "the absolute path of a `file` that holds the TPM's endorsement password, and stays")
 	f.BoolVar(&c.Identity.KeyFile, "no-tpm", false, "prove a key file instead of a TPM; the token must allow it")
 	j.proxy = egressflags.Add(f)
 	f.StringVar(&c.Node.ExtraCAFile, "extra-ca", "", "a PEM `file` of more CAs to trust for registries and downloads")

@@ -8,13 +8,16 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/status"
 )
 
 // progress prints each step of a join once, when it is done. On a terminal the step under way is redrawn in place;
 // elsewhere a long one gets a line now and then.
 type progress struct {
-	w        io.Writer
+	w io.Writer
+	// console, if set, is also shown the fingerprint that an approval needs.
+	console  io.Writer
 	terminal bool
 	began    time.Time
 	// said holds the steps and the reasons that have their line.
@@ -39,8 +42,15 @@ func (p *progress) update(h status.Host, current bool) {
 		}
 	}
 	// What passes in a moment, such as the wait for the CNI, is not worth a line.
-	if current && len(h.Problems) > 0 && !h.Problems[0].NeedsPerson && time.Since(p.lastLine) > 5*time.Second {
-		p.once(h.Problems[0].Reason, "! "+h.Problems[0].Message)
+	if current && len(h.Problems) > 0 && !h.Problems[0].NeedsPerson {
+		if problem := h.Problems[0]; problem.Reason == string(enroll.ReasonAwaitingApproval) {
+			if !p.said[problem.Reason] && p.console != nil {
+				fmt.Fprintln(p.console, "berth:", problem.Message)
+			}
+			p.once(problem.Reason, "! "+problem.Message)
+		} else if time.Since(p.lastLine) > 5*time.Second {
+			p.once(problem.Reason, "! "+problem.Message)
+		}
 	}
 	if p.terminal {
 		p.draw("… " + now)

@@ -68,7 +68,7 @@ func Command() *cobra.Command {
 	})
 	root.AddCommand(
 		joinCommand(), resetCommand(), preflightCommand(), statusCommand(), logsCommand(), shellCommand(),
-		configCommand(), imageCommand(), daemonCommand(), machineCommand(), packageCommand(), versionCommand(),
+		configCommand(), tpmCommand(), imageCommand(), daemonCommand(), machineCommand(), packageCommand(), versionCommand(),
 	)
 	return root
 }

@@ -70,10 +70,13 @@ func connect(kube *genericclioptions.ConfigFlags) (*cluster, error) {
 	return c, err
 }
 
-// resource addresses one of Berth's manifests. Their plurals are all regular, which spares a discovery that any broken
+// resource addresses one of Berth's manifests. Their plurals can be guessed, which spares a discovery that any broken
 // API extension could hold up.
 func (c *cluster) resource(o *unstructured.Unstructured) dynamic.ResourceInterface {
 	plural, _ := meta.UnsafeGuessKindToResource(o.GroupVersionKind())
+	if o.GetKind() == "RevokedKey" {
+		plural = revokedKeysResource
+	}
 	return c.dynamic.Resource(plural).Namespace(o.GetNamespace())
 }
 

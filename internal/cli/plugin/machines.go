@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -36,6 +37,18 @@ func (c *cluster) operations() dynamic.ResourceInterface {
 func decode[T any](u runtime.Unstructured) (*T, error) {
 	typed := new(T)
 	return typed, runtime.DefaultUnstructuredConverter.FromUnstructured(u.UnstructuredContent(), typed)
+}
+
+// create makes an object of one of Berth's kinds.
+func (c *cluster) create(ctx context.Context, kind string, typed runtime.Object) error {
+	typed.GetObjectKind().SetGroupVersionKind(v1alpha3.GroupVersion.WithKind(kind))
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		return err
+	}
+	o := &unstructured.Unstructured{Object: content}
+	_, err = c.resource(o).Create(ctx, o, metav1.CreateOptions{FieldManager: fieldManager})
+	return err
 }
 
 func listAs[List any](ctx context.Context, r dynamic.ResourceInterface, options metav1.ListOptions) (*List, error) {

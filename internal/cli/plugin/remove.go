@@ -25,14 +25,17 @@ var errHasHost = errors.New("its host has not been reset")
 // remover is the remove command. It keeps nothing of its own between runs: a Machine says whether its host is reset.
 type remover struct {
 	*order
-	skipReset bool
-	report    removal
+	skipReset, revoke bool
+	reason            string
+	report            removal
 }
 
 // removal is the final operation, if one was needed, and what was deleted after it.
 type removal struct {
 	*v1alpha3.MachineOperation
 	Deleted []string `json:"deleted"`
+	// Revoked holds the hashes of the keys that --revoke has revoked.
+	Revoked []string `json:"revoked,omitempty"`
 }
 
 func removeCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
@@ -46,9 +49,14 @@ After an interruption, run the same command again: it waits for the reset that i
 		Example: `  kubectl berth remove shop-17 --purge
 
   # The host is gone for good
-  kubectl berth remove shop-17 --skip-reset`,
+  kubectl berth remove shop-17 --skip-reset
+
+  # The host was stolen
+  kubectl berth remove shop-17 --revoke --reason "break-in on 3 May"`,
 	})}
 	r.cmd.Flags().BoolVar(&r.skipReset, "skip-reset", false, "delete the Machine and Node without touching the host, for one that is gone for good")
+	r.cmd.Flags().BoolVar(&r.revoke, "revoke", false, "refuse the host's key for good, deny its node all writes, and delete its pods; implies --skip-reset")
+	r.cmd.Flags().StringVar(&r.reason, "reason", "", "with --revoke: `TEXT` for the record")
 	r.cmd.Flag("no-wait").Hidden = true
 	r.cmd.RunE = func(_ *cobra.Command, args []string) error { return r.run(args) }
 	return r.cmd
@@ -57,11 +65,14 @@ After an interruption, run the same command again: it waits for the reset that i
 func (r *remover) run(args []string) error {
 	var ms mistakes
 	r.refuse(&ms, "remove has to wait for the reset; use `reset --no-wait` now, and `remove` later", "no-wait")
-	if r.skipReset {
-		r.refuse(&ms, "has no effect with --skip-reset, which leaves the host alone",
+	if !r.revoke {
+		r.refuse(&ms, "has no effect without --revoke", "reason")
+	}
+	if r.skipReset = r.skipReset || r.revoke; r.skipReset {
+		r.refuse(&ms, "has no effect with --skip-reset or --revoke, which leave the host alone",
 			"purge", "drain", "drain-timeout", "force", "max-unavailable", "continue-on-failure", "start-deadline", "ttl")
 		if r.dryRun {
-			ms.check("dry-run", errors.New("has no manifest to print with --skip-reset; without --yes, the Machines are named before any is deleted"))
+			ms.check("dry-run", errors.New("has no manifest to print with --skip-reset or --revoke; without --yes, the Machines are named before any is deleted"))
 		}
 	}
 	if err := r.read(args, ms); err != nil {
@@ -87,6 +98,11 @@ func (r *remover) run(args []string) error {
 		return err
 	}
 
+	if r.revoke {
+		if err := r.revokeAll(c, machines); err != nil {
+			return err
+		}
+	}
 	var resetErr error
 	if !r.skipReset {
 		r.report.MachineOperation, resetErr = r.reset(c, slices.ContainsFunc(machines, func(m v1alpha3.Machine) bool { return hasHost(&m) }))
@@ -103,6 +119,9 @@ func (r *remover) run(args []string) error {
 		if op := r.report.MachineOperation; op != nil && resetErr == nil {
 			printCompleted(w, op)
 		}
+		for _, key := range r.report.Revoked {
+			fmt.Fprintf(w, "Revoked %s.\n", key)
+		}
 		for _, name := range r.report.Deleted {
 			fmt.Fprintf(w, "Deleted %s.\n", name)
 		}
@@ -116,6 +135,9 @@ func hasHost(m *v1alpha3.Machine) bool {
 }
 
 func (r *remover) plan(machines []v1alpha3.Machine) (lines []string) {
+	if r.revoke {
+		return revocationPlan(machines)
+	}
 	if r.skipReset {
 		return []string{
 			fmt.Sprintf("This deletes %s, Node included, without a drain or a reset.", nameMachines(machines)),
@@ -235,14 +257,15 @@ func (r *remover) deleteMachine(ctx context.Context, c *cluster, confirmed *v1al
 }
 
 func (r *remover) deleteNode(ctx context.Context, c *cluster, m *v1alpha3.Machine) error {
-	if m.Status.Identity == nil || m.Status.Bootstrap == nil || m.Status.Bootstrap.NodeName == "" {
+	if m.Status.Bootstrap == nil || m.Status.Bootstrap.NodeName == "" {
 		return nil
 	}
 	node, err := c.core.Nodes().Get(ctx, m.Status.Bootstrap.NodeName, metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
-	if !m.HasMarked(node) {
+	// After forget-key there is no pin, and the Node still bears the former key.
+	if forgotten := m.Status.Identity == nil && node.Annotations[v1alpha3.AnnotationKeyHash] != ""; !forgotten && !m.HasMarked(node) {
 		say(r.cmd, "Left Node %s alone, since it is not marked as that of Machine %s.", node.Name, m.Name)
 		return nil
 	}

@@ -40,6 +40,8 @@ var hostSettings = []setting{
 		readCertificates, func(c *clusterconfig.Config) *string { return &c.ExtraCA }),
 	oneValue("pull-secret", "`NAME` of a Docker config Secret in "+clusterconfig.Namespace+" whose logins hosts get",
 		cleanDNSName, func(c *clusterconfig.Config) *string { return &c.PullSecret }),
+	onOrOff("no-approval-queue", "refuse hosts that come without a token and are not listed, instead of having them wait for approval",
+		func(c *clusterconfig.Config) *bool { return &c.NoApprovalQueue }),
 	oneValue("credential-providers", "`FILE` with the kubelets' CredentialProviderConfig; every host can read it, so it must hold no secret",
 		readProviders, func(c *clusterconfig.Config) *[]node.CredentialProvider { return &c.CredentialProviders }),
 	manyValues("cluster-range", "`CIDR` of pods or Services, which hosts keep away from their proxies",

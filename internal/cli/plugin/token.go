@@ -24,6 +24,9 @@ import (
 	"github.com/berth-project/berth/internal/jointoken"
 )
 
+// none fills an empty cell of a table.
+const none = "<none>"
+
 func tokenCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := group(&cobra.Command{Use: "token", Short: "Make, list and delete join tokens"})
 	cmd.AddCommand(tokenCreateCommand(kube), tokenListCommand(kube), tokenDeleteCommand(kube))
@@ -90,7 +93,6 @@ func printTokens(w io.Writer, tokens []listedToken) {
 	if len(tokens) == 0 {
 		return
 	}
-	const none = "<none>"
 	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "ID\tSTATE\tUSED\tEXPIRES\tMACHINE\tKEY FILE\tSITE\tLABELS")
 	for _, t := range tokens {

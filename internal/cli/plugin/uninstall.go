@@ -99,7 +99,8 @@ func (c *cluster) checkNothingIsLost(ctx context.Context, objects []*unstructure
 
 	lost := ""
 	for _, o := range objects {
-		if o.GetKind() != kindCRD {
+		// Hosts that wait for approval are nobody's work.
+		if o.GetKind() != kindCRD || o.GetName() == joinRequestsResource.GroupResource().String() {
 			continue
 		}
 		plural, _, _ := strings.Cut(o.GetName(), ".")

@@ -23,7 +23,8 @@ import (
 	"github.com/berth-project/berth/internal/userdata"
 )
 
-const userDataHelp = `Print user data that makes a host install the agent at its first boot and join. It holds a join token: keep it secret.
+const userDataHelp = `Print user data that makes a host install the agent at its first boot and join. Keep it secret: it holds a join token,
+unless you give --no-token.
 
 Without MACHINE, one file serves any number of hosts, each of which becomes a new Machine. With MACHINE, it is for the
 host of that Machine, and follows its spec.agent and spec.host.provisioningFormat.
@@ -42,11 +43,12 @@ const userDataExample = `  # Any number of hosts within a week, named after thei
 
 // userDataOrder is the command line of user-data.
 type userDataOrder struct {
-	cmd    *cobra.Command
-	kube   *genericclioptions.ConfigFlags
-	format userdata.Format
-	host   *hostFlags
-	token  tokenFlags
+	cmd     *cobra.Command
+	kube    *genericclioptions.ConfigFlags
+	format  userdata.Format
+	host    *hostFlags
+	token   tokenFlags
+	noToken bool
 	// minting holds the flags that only a new token can honour.
 	minting *pflag.FlagSet
 }
@@ -80,6 +82,7 @@ func userDataCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	// This hides kubectl's own --token, which is for the API server.
 	flags.StringVar(&c.Join.Token, "token", "", "a join `TOKEN` to use instead of a new one (or set BERTH_TOKEN)")
 	flags.StringVar(&c.Join.TokenFile, "token-file", "", "a `FILE` that holds such a token")
+	flags.BoolVar(&o.noToken, "no-token", false, "hold no secret: each host must be listed in its Machine, or waits for approval")
 	flags.StringVar(&c.Controller.CAHash, "ca-hash", "", "the `sha256:HASH` of the controller's CA")
 	flags.StringVar(&c.Controller.CAFile, "ca-file", "", "a PEM `FILE` with the controller's CA")
 	format := output.Flag(cmd)
@@ -112,7 +115,7 @@ func (o *userDataOrder) check(args []string) (cfg config.Config, spec jointoken.
 			ms.check(name, errors.New("is empty"))
 		}
 	}
-	if given.Join == (config.Join{}) {
+	if given.Join == (config.Join{}) && !o.noToken {
 		given.Join.Token = os.Getenv("BERTH_TOKEN")
 	}
 	if len(args) > 0 {
@@ -129,10 +132,13 @@ func (o *userDataOrder) check(args []string) (cfg config.Config, spec jointoken.
 		}
 	}
 	cfg, errConfig := o.host.config()
-	if cfg.Join != (config.Join{}) {
+	if o.noToken && cfg.Join != (config.Join{}) {
+		ms.check("no-token", errors.New("cannot be combined with a token (--token, --token-file or --config)"))
+	}
+	if cfg.Join != (config.Join{}) || o.noToken {
 		o.minting.VisitAll(func(f *pflag.Flag) {
 			if f.Changed {
-				ms.check(f.Name, errors.New("is for a new token, and one was given (--token, BERTH_TOKEN or --config)"))
+				ms.check(f.Name, errors.New("is for a new token, and one was given (--token, BERTH_TOKEN or --config) or none is wanted"))
 			}
 		})
 	}
@@ -144,7 +150,8 @@ func (o *userDataOrder) check(args []string) (cfg config.Config, spec jointoken.
 func (o *userDataOrder) render(ctx context.Context, cfg config.Config, spec jointoken.Spec) (r renderedUserData, err error) {
 	var c *cluster
 	var machine v1alpha3.Machine
-	if cfg.Join.Token == "" || cfg.Controller.URL == "" || cfg.Controller.CA+cfg.Controller.CAHash == "" {
+	mint := cfg.Join.Token == "" && !o.noToken
+	if mint || cfg.Controller.URL == "" || cfg.Controller.CA+cfg.Controller.CAHash == "" {
 		if c, err = connect(o.kube); err != nil {
 			return r, fmt.Errorf("%w\nTo work without a cluster, give all of --endpoint, --token and --ca-hash", err)
 		}
@@ -162,12 +169,14 @@ func (o *userDataOrder) render(ctx context.Context, cfg config.Config, spec join
 		return r, err
 	}
 	// A stand-in of the same length shows all that can go wrong, so that a failure leaves no token behind.
-	in.Config.Join.Token = cmp.Or(cfg.Join.Token, enroll.NewToken().Reveal())
+	if mint {
+		in.Config.Join.Token = enroll.NewToken().Reveal()
+	}
 	text, err := userdata.Render(r.Format, in)
 	if err == nil && c != nil {
 		err = checkServedVersion(o.cmd, in)
 	}
-	if r.UserData = string(text); err != nil || cfg.Join.Token != "" {
+	if r.UserData = string(text); err != nil || !mint {
 		return r, err
 	}
 

@@ -25,6 +25,7 @@ func addHostFlags(cmd *cobra.Command) *hostFlags {
 	f, c := cmd.Flags(), &h.given
 	f.StringVar(&h.file, "config", "", "an AgentConfig `FILE` for the hosts; other flags override it")
 	f.StringVar(&c.Identity.TPM, "tpm", "", "the `PATH` of the TPM's device or socket on the hosts (default /dev/tpmrm0)")
+	f.StringVar(&c.Identity.TPMPasswordFile, "tpm-password-file", "", "the `PATH` on the hosts of a file that holds the TPM's endorsement password")
 	f.BoolVar(&c.Identity.KeyFile, "no-tpm", false, "have the hosts prove a key file instead of a TPM")
 	h.proxy = egressflags.Add(f)
 	f.StringVar(&c.Node.ExtraCAFile, "extra-ca", "", "a PEM `FILE` of more CAs for the hosts to trust for registries and downloads")

@@ -46,6 +46,6 @@ func (r reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resul
 			return ctrl.Result{}, err
 		}
 	}
-	ctrl.LoggerFrom(ctx).Info("ending the access of a Machine that is deleted or has lost its pin")
+	ctrl.LoggerFrom(ctx).Info("ending the access of a Machine that is deleted, revoked or without its pin")
 	return ctrl.Result{}, fleet.IgnoreStale(r.client.Delete(ctx, &account, client.Preconditions{UID: &account.UID}))
 }

@@ -1,10 +1,12 @@
-// Package announce tells hosts, on the ConfigMap that they all watch, when the pull secret has changed and how long the
-// fleet should take to follow a change. That costs one write, however many hosts there are.
+// Package announce tells hosts, on the ConfigMap that they all watch, when the pull secret or a CA has changed and how long
+// the fleet should take to follow a change. That costs one write, however many hosts there are.
 package announce
 
 import (
 	"context"
+	"encoding/pem"
 	"math/bits"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/jointoken"
 )
@@ -25,7 +28,13 @@ import (
 // hostsPerSecond is the most that follow a change each second, by renewing or by restarting a service.
 const hostsPerSecond = 16
 
-type reconciler struct{ client client.Client }
+// lookAgain is how soon a change of the cluster's client CA is noticed, which the controller may not watch.
+const lookAgain = 30 * time.Second
+
+type reconciler struct {
+	client client.Client
+	live   client.Reader
+}
 
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
@@ -38,7 +47,7 @@ func Add(mgr ctrl.Manager) error {
 		Watches(&corev1.ConfigMap{}, settings).
 		Watches(&corev1.Secret{}, settings, builder.WithPredicates(noToken)).
 		Watches(&v1alpha3.Machine{}, settings, builder.WithPredicates(comesOrGoes)).
-		Complete(reconciler{mgr.GetClient()})
+		Complete(reconciler{mgr.GetClient(), mgr.GetAPIReader()})
 }
 
 func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
@@ -65,12 +74,36 @@ func (r reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	} else if !apierrors.IsNotFound(err) { // Many rotate a Secret by deleting it first, which is no news yet.
 		return ctrl.Result{}, err
 	}
-	if news == clusterconfig.NewsOn(cm.Annotations) {
-		return ctrl.Result{}, nil
+	if _, news.Makers, err = fleet.TPMRoots(ctx, r.client); err != nil {
+		return ctrl.Result{}, err
 	}
-	next := cm.DeepCopy()
-	next.Annotations = news.Annotate(next.Annotations)
-	return ctrl.Result{}, client.IgnoreNotFound(r.client.Patch(ctx, next, client.MergeFrom(&cm)))
+	// While a CA cannot be read, hosts keep what they have, and enrolment reports it.
+	if anchors, err := r.anchors(ctx, settings); err == nil {
+		news.Anchors = anchors
+	}
+	if news != clusterconfig.NewsOn(cm.Annotations) {
+		next := cm.DeepCopy()
+		next.Annotations = news.Annotate(next.Annotations)
+		if err := r.client.Patch(ctx, next, client.MergeFrom(&cm)); err != nil {
+			return ctrl.Result{}, client.IgnoreNotFound(err)
+		}
+	}
+	return ctrl.Result{RequeueAfter: lookAgain}, nil
+}
+
+// anchors is what a grant made now would have.
+func (r reconciler) anchors(ctx context.Context, settings clusterconfig.Config) (string, error) {
+	published, err := fleet.Entry(ctx, r.client, fleet.SystemObject(clusterconfig.CAName), clusterconfig.CAKey)
+	if err != nil {
+		return "", err
+	}
+	_, others := pem.Decode([]byte(published)) // Berth's own CA comes first.
+	g := enroll.Grant{Controller: enroll.Endpoint{URL: settings.Endpoint, CA: strings.TrimSuffix(published, string(others))}}
+	if g.APIServer, err = fleet.APIServer(ctx, r.client, settings); err != nil {
+		return "", err
+	}
+	g.ClientCA, err = fleet.ClientCA(ctx, r.live)
+	return g.Anchors(), err
 }
 
 // spread moves in powers of two, so that a growing fleet is seldom told of it.

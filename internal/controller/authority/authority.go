@@ -134,7 +134,6 @@ func (k *Keeper) create(ctx context.Context, secret *corev1.Secret, published *c
 	if secret.Data, err = ca.Generate(time.Now()); err != nil {
 		return err
 	}
-	secret.Immutable = new(true)
 	return k.client.Create(ctx, secret)
 }
 
@@ -154,8 +153,11 @@ func (k *Keeper) displaced(published *corev1.ConfigMap, by enroll.Hash) enroll.H
 func (k *Keeper) publish(ctx context.Context, loaded ca.Trust, cm *corev1.ConfigMap) error {
 	before := cm.DeepCopy()
 	if old := k.displaced(cm, loaded.Hash()); old != "" {
-		if err := k.mayReplace(ctx, cm, old); err != nil {
-			return err
+		// After a rotation, hosts that trust the old CA still verify the new one.
+		if !slices.Contains(loaded.Earlier(), old) {
+			if err := k.mayReplace(ctx, cm, old); err != nil {
+				return err
+			}
 		}
 		metav1.SetMetaDataAnnotation(&cm.ObjectMeta, consent, string(old))
 	} else if named, err := enroll.ParseHash(cm.Annotations[consent]); err != nil || named == loaded.Hash() {

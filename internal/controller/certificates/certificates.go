@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -43,13 +44,17 @@ type reconciler struct {
 }
 
 // Add runs this concern on the leader.
-func Add(mgr ctrl.Manager) error {
+func Add(ctx context.Context, mgr ctrl.Manager) error {
 	r := reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(clusterconfig.ControllerAccount),
 		apiServer: apiServer{config: mgr.GetConfig(), http: mgr.GetHTTPClient(), live: mgr.GetAPIReader()},
 		condition: &servingCondition{client: mgr.GetClient(), live: mgr.GetAPIReader()},
 	}
+	if err := mgr.GetFieldIndexer().IndexField(ctx, &certv1.CertificateSigningRequest{}, byRequester, requester); err != nil {
+		return err
+	}
 	return ctrl.NewControllerManagedBy(mgr).Named("certificates").For(&certv1.CertificateSigningRequest{}).
+		Watches(&v1alpha3.RevokedKey{}, handler.EnqueueRequestsFromMapFunc(r.pendingOf)).
 		Complete(reconcile.AsReconciler(r.client, r))
 }
 
@@ -100,6 +105,9 @@ func (r reconciler) reviewAgent(ctx context.Context, csr *certv1.CertificateSign
 	} else if err != nil {
 		return nil, err
 	}
+	if err := r.checkNotRevoked(ctx, &m, fleet.NodeName(&m)); err != nil {
+		return &m, err
+	}
 	return &m, checkBootstrap(csr.Spec, &m)
 }
 
@@ -108,6 +116,9 @@ func (r reconciler) reviewKubelet(ctx context.Context, csr *certv1.CertificateSi
 	m, err := fleet.Owner(ctx, r.client, name)
 	if err != nil {
 		return nil, err
+	}
+	if err := r.checkNotRevoked(ctx, m, name); err != nil {
+		return m, err
 	}
 	if m == nil {
 		return nil, errNotOurs

@@ -26,7 +26,7 @@ type servingCondition struct {
 
 // update records a denial, or an approval if no is nil.
 func (s *servingCondition) update(ctx context.Context, csr *certv1.CertificateSigningRequest, m *v1alpha3.Machine, no *denial) error {
-	if csr.Spec.SignerName != certv1.KubeletServingSignerName {
+	if m == nil || csr.Spec.SignerName != certv1.KubeletServingSignerName {
 		return nil
 	}
 	if no == nil {

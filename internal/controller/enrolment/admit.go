@@ -2,9 +2,9 @@ package enrolment
 
 import (
 	"context"
-	"encoding/pem"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	authnv1 "k8s.io/api/authentication/v1"
@@ -23,8 +23,10 @@ import (
 
 // admission is a decision to let a host in. Making it changes nothing.
 type admission struct {
-	host    proven
-	machine *v1alpha3.Machine // without a UID if it is yet to be created
+	host proven
+	// evidence is nil for a key file.
+	evidence *v1alpha3.TPMStatus
+	machine  *v1alpha3.Machine // without a UID if it is yet to be created
 	// by is empty if the key is pinned already.
 	by      v1alpha3.Admission
 	tokenID string
@@ -38,13 +40,16 @@ func untilSettled(try func() error) error {
 
 func overtaken(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
-func (s *server) decide(ctx context.Context, a *attempt, host proven, req enroll.GrantRequest) (admission, error) {
+func (s *server) decide(ctx context.Context, a *attempt, host proven, evidence *v1alpha3.TPMStatus, req enroll.GrantRequest) (admission, error) {
 	m, err := s.machine(ctx, host.name)
 	if err != nil {
 		return admission{}, err
 	}
 	a.machine = m
-	adm := admission{host: host, machine: m}
+	adm := admission{host: host, evidence: evidence, machine: m}
+	if err := s.checkNotRevoked(ctx, host); err != nil {
+		return adm, err
+	}
 	switch standing, err := recognise(host, m); {
 	case err != nil:
 		return adm, err
@@ -52,12 +57,34 @@ func (s *server) decide(ctx context.Context, a *attempt, host proven, req enroll
 		return adm, nil
 	case standing == listed:
 		adm.by = v1alpha3.AdmittedByListing
+	case standing == unknown && req.JoinToken == "":
+		if err := s.admitByApproval(ctx, a, &adm, req.Hardware); err != nil {
+			return adm, err
+		}
 	case standing == unknown:
-		if err := s.admitByToken(ctx, &adm, req.JoinToken); err != nil {
+		if err := s.admitByTokenOrApproval(ctx, a, &adm, req); err != nil {
 			return adm, err
 		}
 	}
 	return adm, s.checkNames(ctx, host, adm.machine)
+}
+
+// admitByTokenOrApproval also queues a host whose token is dead, since nobody may be there to give it another.
+func (s *server) admitByTokenOrApproval(ctx context.Context, a *attempt, adm *admission, req enroll.GrantRequest) error {
+	err := s.admitByToken(ctx, adm, req.JoinToken)
+	no, refused := errors.AsType[*enroll.Refusal](err)
+	if !refused || !slices.Contains([]enroll.Reason{enroll.ReasonTokenExpired, enroll.ReasonTokenUsedUp, enroll.ReasonTokenInvalid}, no.Reason) {
+		return err
+	}
+	adm.tokenID = ""
+	err = s.admitByApproval(ctx, a, adm, req.Hardware)
+	switch waits, refused := errors.AsType[*enroll.Refusal](err); {
+	case !refused:
+		return err
+	case waits.Reason == enroll.ReasonAwaitingApproval:
+		return refuse(no.Reason, "%s. Meanwhile %s", no.Message, waits.Message)
+	}
+	return no
 }
 
 // machine returns nil if there is none of that name.
@@ -70,10 +97,6 @@ func (s *server) machine(ctx context.Context, name string) (*v1alpha3.Machine, e
 }
 
 func (s *server) admitByToken(ctx context.Context, adm *admission, text string) error {
-	if text == "" {
-		return refuse(enroll.ReasonNotAdmitted, "no Machine %s knows this host's key, %s; join with a token from "+
-			"`kubectl berth token create`, or list a TPM's key in the Machine's spec.identity.ekHash", adm.host.name, adm.host.key())
-	}
 	text, err := enroll.NormalizeToken(text)
 	if err != nil {
 		return refuse(enroll.ReasonTokenInvalid, "%v", err)
@@ -114,8 +137,8 @@ func (s *server) checkNames(ctx context.Context, host proven, m *v1alpha3.Machin
 	if m.Name == "default" {
 		return refuse(enroll.ReasonNameTaken, "Kubernetes keeps the account name \"default\" for itself; join under another name")
 	}
-	if fleet.OwnsNode(m) {
-		return nil
+	if err := s.checkNotBarred(ctx, fleet.NodeName(m)); err != nil || fleet.OwnsNode(m) {
+		return err
 	}
 	name := m.NodeName()
 	if normal, err := enroll.NormalizeName(name); err != nil || normal != name {
@@ -150,6 +173,7 @@ type joining struct {
 	host    proven
 	key     *reservation
 	claimed string // the ID of a join token
+	spent   bool
 }
 
 func (j *joining) commit(ctx context.Context, adm admission) (err error) {
@@ -175,9 +199,6 @@ func (j *joining) commit(ctx context.Context, adm admission) (err error) {
 	pin := v1alpha3.MachineStatus{Identity: &v1alpha3.IdentityStatus{
 		KeyType: j.host.keyType, KeyHash: string(j.host.key()), AdmittedBy: adm.by, TokenID: adm.tokenID, PinnedAt: new(metav1.Now()),
 	}}
-	if j.host.keyType == v1alpha3.KeyTypeTPM {
-		pin.TPM = &v1alpha3.TPMStatus{EKPublicKey: string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: j.host.publicKey}))}
-	}
 	return fleet.ApplyStatus(ctx, j.client, adm.machine, "identity", pin)
 }
 
@@ -185,10 +206,11 @@ func (j *joining) commit(ctx context.Context, adm admission) (err error) {
 // just after the pin, which is why it goes by the Machine.
 func (j *joining) settle(ctx context.Context, m *v1alpha3.Machine) error {
 	var err error
-	if pin := m.Status.Identity; pin.AdmittedBy == v1alpha3.AdmittedByJoinToken {
+	pin := m.Status.Identity
+	if pin.AdmittedBy == v1alpha3.AdmittedByJoinToken {
 		err = j.tokens.end(ctx, pin.TokenID, claimOf(j.host), (*jointoken.Record).Settle)
 	}
-	return errors.Join(err, j.key.keepFor(ctx, m))
+	return errors.Join(err, j.key.keepFor(ctx, m), j.queue.leave(ctx, j.host, pin.AdmittedBy == v1alpha3.AdmittedByApproval))
 }
 
 // abandon gives back what the join holds after a refusal. After any other failure the pin may have been written.

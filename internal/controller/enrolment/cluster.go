@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/enroll"
@@ -20,16 +19,12 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 		return g, err
 	}
 	g.Controller.URL = settings.Endpoint
-	g.APIServer = enroll.Endpoint{URL: settings.APIServer, CA: settings.APIServerCA}
-	if g.APIServer.CA == "" {
-		if g.APIServer.CA, err = s.entry(ctx, fleet.SystemObject("kube-root-ca.crt"), "ca.crt"); err != nil {
-			return g, fmt.Errorf("find the API server's CA, which `kubectl berth install --api-server-ca` can give: %w", err)
-		}
+	if g.APIServer, err = fleet.APIServer(ctx, s.live, settings); err != nil {
+		return g, err
 	}
-	authentication := client.ObjectKey{Namespace: "kube-system", Name: "extension-apiserver-authentication"}
-	if g.ClientCA, err = s.entry(ctx, authentication, "client-ca-file"); err != nil {
+	if g.ClientCA, err = fleet.ClientCA(ctx, s.live); err != nil {
 		if !renewal {
-			return g, fmt.Errorf("find the cluster's client CA, which is the API server's --client-ca-file: %w", err)
+			return g, err
 		}
 		s.report.note("renewing without the client CA, so the host keeps the one that it has", "machine", a.name, "cause", err.Error())
 	}
@@ -57,15 +52,4 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 	s.report.note("renewing without logins, so the host keeps those that it has", "machine", a.name, "cause", no.Message)
 	s.report.warn(a, "PullSecretUnusable", no.Message)
 	return g, nil
-}
-
-func (s *server) entry(ctx context.Context, configMap client.ObjectKey, key string) (string, error) {
-	var cm corev1.ConfigMap
-	if err := s.live.Get(ctx, configMap, &cm); err != nil {
-		return "", err
-	}
-	if cm.Data[key] == "" {
-		return "", fmt.Errorf("ConfigMap %s has no %s", configMap, key)
-	}
-	return cm.Data[key], nil
 }

@@ -19,10 +19,12 @@ const createdByAnnotation = fleet.AnnotationPrefix + "created-by-token"
 type standing int
 
 const (
-	unknown standing = iota // it takes a token
+	unknown standing = iota // it takes a token or an approval
 	listed
 	pinned
 )
+
+var listingField = map[v1alpha3.KeyType]string{v1alpha3.KeyTypeTPM: "ekHash", v1alpha3.KeyTypeKeyFile: "keyFileHash"}
 
 // recognise weighs a key against the Machine of its name, which is nil if there is none. No token overrules a refusal.
 func recognise(host proven, m *v1alpha3.Machine) (standing, error) {
@@ -32,25 +34,21 @@ func recognise(host proven, m *v1alpha3.Machine) (standing, error) {
 	if m.DeletionTimestamp != nil {
 		return unknown, refuse(enroll.ReasonNotAdmitted, "Machine %s is being deleted; join again once it is gone", m.Name)
 	}
-	var ekHash string
-	if m.Spec.Identity != nil {
-		ekHash = m.Spec.Identity.EKHash
-	}
-	ek, _ := enroll.ParseHash(ekHash) // One that cannot be read matches no key.
+	listedType, listedKey := m.ListedKey()
 	pin := fleet.KeyHash(m)
 	switch {
-	case host.keyType != v1alpha3.KeyTypeTPM && (ekHash != "" || pin != "" && m.Status.Identity.KeyType == v1alpha3.KeyTypeTPM):
+	case host.keyType != v1alpha3.KeyTypeTPM && (listedType == v1alpha3.KeyTypeTPM || pin != "" && m.Status.Identity.KeyType == v1alpha3.KeyTypeTPM):
 		return unknown, refuse(enroll.ReasonKeyFileNotAllowed, "Machine %s is bound to a TPM, and a key file cannot stand in for it; "+
 			"join with that TPM, or under another name", m.Name)
-	case ekHash != "" && ek != host.key():
-		return unknown, refuse(enroll.ReasonKeyMismatch, "Machine %s lists another TPM than this host's, %s; "+
-			"correct its spec.identity.ekHash, or join under another name", m.Name, host.key())
+	case listedKey != "" && (listedKey != string(host.key()) || listedType != host.keyType):
+		return unknown, refuse(enroll.ReasonKeyMismatch, "Machine %s lists another key than this host's, %s; "+
+			"correct its spec.identity.%s, or join under another name", m.Name, host.key(), listingField[listedType])
 	case pin == string(host.key()):
 		return pinned, nil
 	case pin != "":
 		return unknown, refuse(enroll.ReasonKeyMismatch, "Machine %s is pinned to another key than this host's, %s; join under "+
-			"another name or, if this host replaces that one, delete the Machine and its Node and join with a new token", m.Name, host.key())
-	case ekHash != "":
+			"another name or, if this host or its mainboard replaces that one, run `kubectl berth forget-key %[1]s`", m.Name, host.key())
+	case listedKey != "":
 		return listed, nil
 	}
 	return unknown, nil

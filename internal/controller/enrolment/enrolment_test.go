@@ -58,7 +58,7 @@ func TestChallengeIsGoodOnceAndBriefly(t *testing.T) {
 }
 
 func TestPinAndListingMustBothAgree(t *testing.T) {
-	host := proven{"a", v1alpha3.KeyTypeTPM, []byte("ek")}
+	host := proven{name: "a", keyType: v1alpha3.KeyTypeTPM, publicKey: []byte("ek")}
 	own, other := string(host.key()), string(enroll.HashKey(nil))
 	for _, tc := range []struct {
 		listed, pin string
@@ -88,7 +88,7 @@ func TestPinAndListingMustBothAgree(t *testing.T) {
 
 func TestCreatingTokenResumesOnlyItsOwnJoin(t *testing.T) {
 	now := time.Now()
-	host, rival := proven{"a", v1alpha3.KeyTypeTPM, []byte("ek")}, proven{"a", v1alpha3.KeyTypeTPM, []byte("other")}
+	host, rival := proven{name: "a", keyType: v1alpha3.KeyTypeTPM, publicKey: []byte("ek")}, proven{name: "a", keyType: v1alpha3.KeyTypeTPM, publicKey: []byte("other")}
 	token := jointoken.Record{ID: "one", Spec: jointoken.Spec{ExpiresAt: now.Add(time.Hour)}}
 	another := jointoken.Record{ID: "two", Spec: token.Spec}
 	m := newMachine(host, token)

@@ -42,13 +42,26 @@ func (s *server) grant(ctx context.Context, a *attempt, req enroll.GrantRequest)
 	}
 	defer s.working.Release(1)
 
-	join := &joining{server: s, host: host}
+	trusted, err := s.trustedMakers(ctx)
+	if err != nil {
+		return g, err
+	}
+	join, evidence := &joining{server: s, host: host}, examine(host, req.Evidence, trusted)
 	err = untilSettled(func() error {
-		adm, err := s.decide(ctx, a, host, req)
+		adm, err := s.decide(ctx, a, host, evidence, req)
 		if err != nil {
 			return err
 		}
+		// A host that is a member already is on record with what it has shown, also if that gets it refused.
+		if adm.by == "" {
+			if err := s.record(ctx, adm.machine, evidence); err != nil {
+				return err
+			}
+		}
 		// All that can stand in the way is checked before anything is changed.
+		if err := s.enforce(ctx, adm.machine, evidence); err != nil {
+			return err
+		}
 		if err := s.policy.check(ctx); err != nil {
 			return err
 		}
@@ -61,37 +74,47 @@ func (s *server) grant(ctx context.Context, a *attempt, req enroll.GrantRequest)
 			}
 			a.machine = adm.machine
 			s.report.enrolled(a)
+			if err := s.record(ctx, adm.machine, evidence); err != nil {
+				return err
+			}
 		}
-		return s.issue(ctx, adm.machine, req.Bootstrap, &g)
+		if err := join.issue(ctx, adm.machine, req.Bootstrap, &g); err != nil {
+			return err
+		}
+		return s.checkNotRevoked(ctx, host)
 	})
-	s.conclude(ctx, a, join, err, req.JoinToken != "")
+	s.conclude(ctx, a, join, err, req.JoinToken != "" || req.Bootstrap)
+	g.MakersRevision = trusted.revision
 	g.Controller.CA = authority.PEM() // Never the user's CA, which could change while the host is off.
 	return g, err
 }
 
 // conclude does the bookkeeping of a join. A failure here costs the host nothing, so it is only logged.
-func (s *server) conclude(ctx context.Context, a *attempt, join *joining, outcome error, withToken bool) {
+func (s *server) conclude(ctx context.Context, a *attempt, join *joining, outcome error, mayBeUnsettled bool) {
 	var err error
 	if a.machine != nil && fleet.KeyHash(a.machine) == string(a.key) {
-		if withToken || join.key != nil {
+		if mayBeUnsettled || join.key != nil {
 			err = join.settle(ctx, a.machine)
 		}
 	} else if no, refused := errors.AsType[*enroll.Refusal](outcome); refused && !no.Reason.Passing() {
 		err = join.abandon(ctx)
 	}
 	if err != nil {
-		s.report.log.Error(err, "cannot update the join token or key reservation", "machine", a.name)
+		s.report.log.Error(err, "cannot update the join token, key reservation or JoinRequest", "machine", a.name)
 	}
 }
 
 // issue completes a grant with a token of the Machine's account.
-func (s *server) issue(ctx context.Context, m *v1alpha3.Machine, bootstrap bool, g *enroll.Grant) error {
-	account, err := s.ensureAccount(ctx, m)
+func (j *joining) issue(ctx context.Context, m *v1alpha3.Machine, bootstrap bool, g *enroll.Grant) error {
+	account, err := j.ensureAccount(ctx, m)
 	if err != nil {
 		return fmt.Errorf("make the Machine's ServiceAccount: %w", err)
 	}
+	if err := j.spend(ctx, account); err != nil {
+		return err
+	}
 	request := &authnv1.TokenRequest{Spec: authnv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLife.Seconds()))}}
-	if err := s.client.SubResource("token").Create(ctx, account, request); err != nil {
+	if err := j.client.SubResource("token").Create(ctx, account, request); err != nil {
 		return fmt.Errorf("request a token: %w", err)
 	}
 	claims, err := readClaims(request.Status.Token)
@@ -103,13 +126,13 @@ func (s *server) issue(ctx context.Context, m *v1alpha3.Machine, bootstrap bool,
 	}
 	issued := time.Unix(claims.IssuedAt, 0).UTC()
 	if bootstrap {
-		if err := s.forgetReset(ctx, m); err != nil {
+		if err := j.forgetReset(ctx, m); err != nil {
 			return err
 		}
 		status := v1alpha3.MachineStatus{Bootstrap: &v1alpha3.BootstrapStatus{
 			CredentialID: "JTI=" + claims.ID, NodeName: fleet.NodeName(m), IssuedAt: new(metav1.NewTime(issued)),
 		}}
-		if err := fleet.ApplyStatus(ctx, s.client, m, "bootstrap", status); err != nil {
+		if err := fleet.ApplyStatus(ctx, j.client, m, "bootstrap", status); err != nil {
 			return err
 		}
 	}

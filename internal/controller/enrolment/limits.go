@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
@@ -14,7 +15,22 @@ const (
 	// An enrolment takes two requests, so 5,000 hosts behind one address are through in a minute and a half.
 	sourceRate  = 100
 	sourceBurst = 1000
-	retryAfter  = "5"
+	// The whole of such a fleet may ask at once, from as many addresses.
+	totalRate  = 500
+	totalBurst = 10000
+	retryAfter = "5"
+
+	// Requests in progress may hold bodyBudget bytes together, beyond freeBody each. Only an event log is larger.
+	freeBody         = 16 << 10
+	bodyBudget       = 64 << 20
+	sourceBodyBudget = 16 << 20
+	// A list or map of small values takes many times its size once it is decoded. A real request has some 40 values.
+	maxValues = 1000
+
+	// Hosts that wait for approval, and the cards that are listed for each.
+	maxWaiting       = 500
+	maxSourceWaiting = 100
+	maxMACs          = 8
 
 	maxConnections = 8192
 	maxHeader      = 16 << 10
@@ -32,11 +48,27 @@ const (
 	minDownloadPause, maxDownloadPause = 5, 30
 
 	// A download of the agent may take an hour, which is 25 MB at 56 kbit/s, as long as it keeps moving.
-	downloadTimeout    = time.Hour
-	stallTimeout       = 2 * time.Minute
+	downloadTimeout = time.Hour
+	stallTimeout    = 2 * time.Minute
+	// Downloads must not take all the connections that enrolment needs.
 	maxDownloads       = 1024
 	maxSourceDownloads = 256
 )
+
+// limits is what the two steps of the protocol have used of the above.
+type limits struct {
+	sources *buckets
+	total   *rate.Limiter
+	bodies  *shares
+	working *semaphore.Weighted
+}
+
+func newLimits() limits {
+	return limits{
+		sources: newBuckets(sourceRate, sourceBurst), total: rate.NewLimiter(totalRate, totalBurst),
+		bodies: newShares(bodyBudget, sourceBodyBudget), working: semaphore.NewWeighted(maxWorking),
+	}
+}
 
 // buckets limits a rate for each of any number of keys in fixed memory. Keys that hash alike share their allowance.
 type buckets struct {
@@ -66,29 +98,35 @@ func network(peer string) string {
 	return ip.String()
 }
 
-// downloads counts those under way, so that they cannot take all the connections that enrolment needs.
-type downloads struct {
+// shares hands out a bounded amount of something, of which no one source can take all.
+type shares struct {
+	limit, sourceLimit int
+
 	mu       sync.Mutex
 	total    int
 	bySource map[string]int
 }
 
-func (d *downloads) begin(source string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.total >= maxDownloads || d.bySource[source] >= maxSourceDownloads {
+func newShares(limit, sourceLimit int) *shares {
+	return &shares{limit: limit, sourceLimit: sourceLimit, bySource: map[string]int{}}
+}
+
+func (s *shares) take(source string, n int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.total+n > s.limit || s.bySource[source]+n > s.sourceLimit {
 		return false
 	}
-	d.total++
-	d.bySource[source]++
+	s.total += n
+	s.bySource[source] += n
 	return true
 }
 
-func (d *downloads) end(source string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.total--
-	if d.bySource[source]--; d.bySource[source] == 0 {
-		delete(d.bySource, source)
+func (s *shares) giveBack(source string, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total -= n
+	if s.bySource[source] -= n; s.bySource[source] == 0 {
+		delete(s.bySource, source)
 	}
 }

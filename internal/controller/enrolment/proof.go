@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +34,9 @@ type proven struct {
 	name      string
 	keyType   v1alpha3.KeyType
 	publicKey []byte
+	pcrs      tpm.PCRs
+	// expires is the end of the challenge that it answered, which also tells that challenge from its others.
+	expires time.Time
 }
 
 func (p proven) key() enroll.Hash { return enroll.HashKey(p.publicKey) }
@@ -83,6 +87,9 @@ func parseKeyFile(der []byte) (ed25519.PublicKey, error) {
 func verify(authority ca.Trust, seen *answered, req enroll.GrantRequest, now time.Time) (proven, error) {
 	var x exchange
 	plain, err := authority.Open(req.Sealed)
+	if err != nil && len(authority.Earlier()) > 0 {
+		return proven{}, refuse(enroll.ReasonChallengeExpired, "the challenge is from before the CA was rotated, or from another cluster; ask for another")
+	}
 	if err != nil || json.Unmarshal(plain, &x) != nil {
 		return proven{}, refuse(enroll.ReasonProofInvalid, "this controller did not issue the challenge; "+
 			"check that its address leads to one cluster only")
@@ -90,7 +97,7 @@ func verify(authority ca.Trust, seen *answered, req enroll.GrantRequest, now tim
 	if now.After(x.Expires) {
 		return proven{}, refuse(enroll.ReasonChallengeExpired, "the challenge was not answered within %s; ask for another", challengeLife)
 	}
-	if req.CAHash != authority.Hash() && !authority.Own.Includes(req.CAHash) {
+	if !slices.Contains(authority.Hashes(), req.CAHash) && !authority.Own.Includes(req.CAHash) {
 		return proven{}, refuse(enroll.ReasonProofInvalid, "the host trusts the CA %.80q, but the controller's is %s; "+
 			"use that hash, and let no proxy end TLS on the way", req.CAHash, authority.Hash())
 	}
@@ -113,7 +120,7 @@ func (x exchange) check(req enroll.GrantRequest) (proven, error) {
 		if err != nil || !ed25519.Verify(key, binding, req.Signature) {
 			return proven{}, errors.New("the signature is not for this key, challenge and name")
 		}
-		return proven{name, v1alpha3.KeyTypeKeyFile, x.Request.KeyFile}, nil
+		return proven{name: name, keyType: v1alpha3.KeyTypeKeyFile, publicKey: x.Request.KeyFile, expires: x.Expires}, nil
 	}
 	if req.TPM == nil {
 		return proven{}, errors.New("the TPM's proof is missing")
@@ -122,10 +129,11 @@ func (x exchange) check(req enroll.GrantRequest) (proven, error) {
 	if err != nil {
 		return proven{}, err
 	}
-	return proven{name, v1alpha3.KeyTypeTPM, attested.EKPublicKey()}, nil
+	return proven{name: name, keyType: v1alpha3.KeyTypeTPM, publicKey: attested.EKPublicKey(), pcrs: attested.PCRs(), expires: x.Expires}, nil
 }
 
-// answered remembers each challenge that this replica has accepted, for at least as long as it is valid.
+// answered remembers each challenge that this replica has accepted, for at least as long as it is valid. It turns
+// a replay away before any work; joining.spend holds across replicas.
 type answered struct {
 	mu            sync.Mutex
 	recent, older map[[32]byte]bool

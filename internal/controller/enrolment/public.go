@@ -27,14 +27,14 @@ type public struct {
 	server    *server
 	agents    Agents
 	sources   *buckets
-	downloads downloads
+	downloads *shares
 	checksums checksums
 }
 
 func addPublic(routes *http.ServeMux, s *server, agents Agents) {
 	p := &public{
 		server: s, agents: agents, sources: newBuckets(fileRate, fileBurst),
-		downloads: downloads{bySource: map[string]int{}}, checksums: checksums{byPath: map[string]checksum{}},
+		downloads: newShares(maxDownloads, maxSourceDownloads), checksums: checksums{byPath: map[string]checksum{}},
 	}
 	routes.Handle("GET "+enroll.ScriptPath, p.route(script))
 	routes.Handle("GET "+enroll.BundlePath, p.route(p.bundle))
@@ -110,10 +110,10 @@ func (p *public) agent(w http.ResponseWriter, r *http.Request) error {
 		return serveText(w, r, fmt.Sprintf("%s  %s\n", sum, b.info.Name()))
 	}
 	source := network(r.RemoteAddr)
-	if !p.downloads.begin(source) {
+	if !p.downloads.take(source, 1) {
 		return refuse(enroll.ReasonRateLimited, "too many hosts are fetching the agent at once; try again shortly")
 	}
-	defer p.downloads.end(source)
+	defer p.downloads.giveBack(source, 1)
 	w.Header().Set("Content-Type", "application/octet-stream")
 	// A download may resume at another replica or version. The checksum tells those apart; an image's file times do not.
 	w.Header().Set("ETag", strconv.Quote(sum))

@@ -3,6 +3,7 @@
 package enrolment
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -16,7 +17,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/sync/semaphore"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -32,8 +32,9 @@ type server struct {
 	live   client.Reader
 	ca     func() (ca.Trust, error)
 
-	sources  *buckets
-	working  *semaphore.Weighted
+	limits
+	makers   makersCache
+	queue    queue
 	answered answered
 	policy   policyCheck
 	tokens   tokenStore
@@ -45,7 +46,7 @@ func Add(mgr ctrl.Manager, port Port, agents Agents, authority func() (ca.Trust,
 	c, live := mgr.GetClient(), mgr.GetAPIReader()
 	s := &server{
 		client: c, live: live, ca: authority,
-		sources: newBuckets(sourceRate, sourceBurst), working: semaphore.NewWeighted(maxWorking),
+		limits: newLimits(), queue: queue{client: c},
 		policy: policyCheck{client: c, live: live}, tokens: tokenStore{client: c, live: live}, report: newReporter(mgr),
 	}
 	routes := http.NewServeMux()
@@ -72,7 +73,8 @@ func (s *server) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate, e
 	if err != nil {
 		return nil, err
 	}
-	asks := hello.ServerName == enroll.PinnedServerName || slices.Contains(hello.SupportedProtos, authority.Hash().Protocol())
+	asks := hello.ServerName == enroll.PinnedServerName ||
+		slices.ContainsFunc(authority.Hashes(), func(h enroll.Hash) bool { return slices.Contains(hello.SupportedProtos, h.Protocol()) })
 	if authority.Own != nil && !asks {
 		return authority.Own.Certificate, nil
 	}
@@ -102,7 +104,9 @@ func route[Req, Resp any](s *server, step func(context.Context, *attempt, Req) (
 		a := &attempt{source: r.RemoteAddr}
 		var req Req
 		var resp Resp
-		err := s.read(w, r, &req)
+		body := &metered{body: http.MaxBytesReader(w, r.Body, enroll.MaxBody), budget: s.bodies, source: network(r.RemoteAddr)}
+		defer body.release()
+		err := s.read(r.RemoteAddr, body, &req)
 		if err == nil {
 			// A host that hangs up does not cut its admission short.
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
@@ -125,15 +129,21 @@ func route[Req, Resp any](s *server, step func(context.Context, *attempt, Req) (
 	}
 }
 
-func (s *server) read(w http.ResponseWriter, r *http.Request, into any) error {
-	if !s.sources.allow(network(r.RemoteAddr)) {
+func (s *server) read(source string, from io.Reader, into any) error {
+	if !s.sources.allow(network(source)) {
 		return refuse(enroll.ReasonRateLimited, "more than %d requests a second come from this address; try again shortly", sourceRate)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, enroll.MaxBody))
+	if !s.total.Allow() {
+		return refuse(enroll.ReasonRateLimited, "more than %d requests a second arrive in all; try again shortly", totalRate)
+	}
+	body, err := io.ReadAll(from)
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return refuse(enroll.ReasonBadRequest, "the request is larger than %d bytes; use `berth join`", enroll.MaxBody)
 	} else if err != nil {
 		return fmt.Errorf("receive the request: %w", err)
+	}
+	if bytes.Count(body, []byte(",")) > maxValues {
+		return refuse(enroll.ReasonBadRequest, "the request holds more than %d values; use `berth join`", maxValues)
 	}
 	if err := json.Unmarshal(body, into); err != nil {
 		return refuse(enroll.ReasonBadRequest, "the request is not the JSON of Berth's enrolment protocol (%v); use `berth join`", err)

@@ -19,6 +19,7 @@ import (
 
 // The reasons of the Ready condition, until the Node has first been Ready.
 const (
+	reasonKeyRevoked      = "KeyRevoked"
 	reasonNoHost          = "NoHost"
 	reasonProvisioning    = "Provisioning"
 	reasonBootstrapFailed = "BootstrapFailed"
@@ -49,6 +50,8 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	agent := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
 	ready := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionReady)
 	switch {
+	case m.IsRevoked():
+		return verdict{v1alpha3.MachinePhaseFailed, reasonKeyRevoked, meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionRevoked).Message}
 	case fleet.KeyHash(m) == "":
 		if _, err := enroll.NormalizeName(m.Name); err != nil {
 			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host can enrol: " + err.Error()}
@@ -59,7 +62,7 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 		if operation.BareMetal(m) {
 			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; to erase its disk and install it, run `kubectl berth replace " + m.Name + "`"}
 		}
-		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it"}
+		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it, or see `kubectl get joinrequests`"}
 	case m.WasReset():
 		return verdict{v1alpha3.MachinePhasePending, reasonReset, afterReset(m, n)}
 	case agent == nil:

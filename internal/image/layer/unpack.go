@@ -15,7 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const maxEntries = 1_000_000
+const (
+	maxEntries = 1_000_000
+	// maxContent stops a layer that is small only while it is compressed.
+	maxContent = 128 << 30
+)
 
 // Unpack writes the tar stream r to the empty folder dir. It stops reading at the archive's end marker.
 //
@@ -26,6 +30,7 @@ func Unpack(ctx context.Context, dir string, r io.Reader) error {
 		return err
 	}
 	var entries []*entry
+	var content int64
 	tree := newFolder(nil)
 	err := extract(ctx, dir, r, func(h *tar.Header) (bool, error) {
 		if h.Typeflag == tar.TypeXGlobalHeader {
@@ -33,6 +38,9 @@ func Unpack(ctx context.Context, dir string, r io.Reader) error {
 		}
 		if len(entries) == maxEntries {
 			return false, fmt.Errorf("%w: the limit is %d entries in a layer", ErrInvalid, maxEntries)
+		}
+		if content += min(h.Size, maxContent+1); content > maxContent {
+			return false, fmt.Errorf("%w: the limit is %d GiB of files in a layer", ErrInvalid, maxContent>>30)
 		}
 		e, err := newEntry(h)
 		if err != nil {

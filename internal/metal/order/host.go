@@ -6,16 +6,13 @@ import (
 	"strings"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/imaging"
 )
 
 // Keys returns the keys that a Machine is bound to: the one that it lists, and the one pinned to it.
 func Keys(m *v1alpha3.Machine) (keys []string) {
-	if id := m.Spec.Identity; id != nil {
-		if listed, err := enroll.ParseHash(id.EKHash); err == nil {
-			keys = append(keys, string(listed))
-		}
+	if _, listed := m.ListedKey(); listed != "" {
+		keys = append(keys, listed)
 	}
 	if pin := m.Status.Identity; pin != nil && pin.KeyHash != "" {
 		keys = append(keys, pin.KeyHash)
@@ -53,7 +50,7 @@ func CheckHost(h imaging.Hello, m *v1alpha3.Machine, netboot *v1alpha3.PXESpec, 
 	for _, key := range keys {
 		if key != string(h.EKHash) {
 			return fmt.Errorf("the host that booted has the TPM %s, and the Machine is bound to %s; check the leases and the BMC's "+
-				"address or, if the mainboard was replaced, delete the Machine and its Node and create it anew", h.EKHash, key)
+				"address or, if the mainboard was replaced, run `kubectl berth forget-key %s`", h.EKHash, key, m.Name)
 		}
 	}
 	return nil

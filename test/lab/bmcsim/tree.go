@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/berth-project/berth/internal/recorded"
 )
 
 const root = "/redfish/v1"
@@ -77,7 +79,7 @@ func clean(path string) string { return strings.TrimSuffix(path, "/") }
 // Vendors lists the recorded trees, by the names that Recorded takes.
 func Vendors(t testing.TB) []string {
 	t.Helper()
-	entries, err := os.ReadDir(recordings(t))
+	entries, err := os.ReadDir(recorded.Dir(t, "redfish"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,34 +92,10 @@ func Vendors(t testing.TB) []string {
 	return names
 }
 
-// Recorded returns the folder of a vendor's recorded tree. The recordings are
-// others' work and lie beside the checkout, in ../shared/testdata/redfish.
-// Without them the test is skipped, or fails if the variable CI is set.
+// Recorded returns the folder of a vendor's recorded tree.
 func Recorded(t testing.TB, vendor string) string {
 	t.Helper()
-	return filepath.Join(recordings(t), vendor)
-}
-
-func recordings(t testing.TB) string {
-	t.Helper()
-	checkout, err := os.Getwd()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for checkout != filepath.Dir(checkout) {
-		if _, err := os.Stat(filepath.Join(checkout, "go.mod")); err == nil {
-			break
-		}
-		checkout = filepath.Dir(checkout)
-	}
-	dir := filepath.Join(checkout, "..", "shared", "testdata", "redfish")
-	if _, err := os.Stat(dir); err != nil {
-		if os.Getenv("CI") != "" {
-			t.Fatalf("CI needs the recorded Redfish trees: %v", err)
-		}
-		t.Skipf("the recorded Redfish trees are not at %s", dir)
-	}
-	return dir
+	return recorded.Dir(t, filepath.Join("redfish", vendor))
 }
 
 // load reads DIR/redfish/v1/**/index.json, or the built-in tree if dir is empty.

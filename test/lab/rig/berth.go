@@ -94,9 +94,9 @@ func (c *ControlPlane) StartController(extraFlags ...string) (*Controller, error
 	if replica.Process, err = c.serve(c.net.answers(replica.HealthURL+"/readyz"), program, append(args, extraFlags...)...); err != nil {
 		return nil, err
 	}
-	if port == c.endpointPort {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.replicas = append(c.replicas, replica.Process); port == c.endpointPort {
 		c.controller = replica
 	}
 	return replica, nil

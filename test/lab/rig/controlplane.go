@@ -64,6 +64,8 @@ type ControlPlane struct {
 	apiServer  *Process
 	manager    *Process
 	controller *Controller
+	// replicas holds every controller that has run.
+	replicas []*Process
 }
 
 // NewControlPlane starts a control plane on loopback, for work that needs no host.
@@ -115,13 +117,18 @@ func (c *ControlPlane) makeCredentials() error {
 	if err := writeFiles(c.dir, pki); err != nil {
 		return err
 	}
+	return c.connect(pki["ca.crt"], pki["admin.crt"], pki["admin.key"])
+}
+
+// connect makes the administrator's kubeconfig and clients.
+func (c *ControlPlane) connect(ca, certificate, key []byte) (err error) {
 	const name = "berth-lab"
 	c.Kubeconfig = c.path("kubeconfig")
 	err = clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters: map[string]*clientcmdapi.Cluster{
-			name: {Server: "https://" + net.JoinHostPort(loopback, c.apiPort), CertificateAuthorityData: pki["ca.crt"]},
+			name: {Server: "https://" + net.JoinHostPort(loopback, c.apiPort), CertificateAuthorityData: ca},
 		},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: pki["admin.crt"], ClientKeyData: pki["admin.key"]}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: certificate, ClientKeyData: key}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	}, c.Kubeconfig)

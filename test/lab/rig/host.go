@@ -26,6 +26,9 @@ type HostOptions struct {
 	NoTPM    bool
 	// VM makes it a virtual machine with its own kernel, cgroup v2 and /dev/tpmrm0.
 	VM bool
+	// UEFI starts a virtual machine's kernel through OVMF, which measures the boot. KernelArgs are added at the next one.
+	UEFI       bool
+	KernelArgs string
 	// Serial is a virtual machine's serial number.
 	Serial string
 	// CloudInit is user data, and Ignition a config, for a virtual machine's first boot.

@@ -101,10 +101,15 @@ func (m *Metal) Log() string {
 	return log.String()
 }
 
-// Listen opens a TCP port at the control plane's address, in its network.
+// Listen opens a TCP port at the control plane's address, in its network. No port is given twice, since a Machine may
+// still name it after its BMC has ended.
 func (c *ControlPlane) Listen() (listener net.Listener, err error) {
+	port, err := freePort()
+	if err != nil {
+		return nil, err
+	}
 	err = c.net.enter(func() (err error) {
-		listener, err = net.Listen("tcp", net.JoinHostPort(c.address, "0"))
+		listener, err = net.Listen("tcp", net.JoinHostPort(c.address, port))
 		return err
 	})
 	return listener, err

@@ -76,16 +76,16 @@ func (c *Cluster) NewServer(ctx context.Context, o ServerOptions) (*Server, erro
 	return s, nil
 }
 
-// firmware is the path of OVMF's CODE or VARS. Those for Secure Boot trust Microsoft's keys, as a vendor's do.
-func (s *Server) firmware(part string) string {
-	if s.options.SecureBoot {
+// ovmf is the path of OVMF's CODE or VARS. Those for Secure Boot trust Microsoft's keys, as a vendor's do.
+func ovmf(part string, secureBoot bool) string {
+	if secureBoot {
 		return "/usr/share/OVMF/OVMF_" + part + "_4M.ms.fd"
 	}
 	return "/usr/share/OVMF/OVMF_" + part + "_4M.fd"
 }
 
 func (s *Server) install(ctx context.Context) (err error) {
-	variables, err := os.ReadFile(s.firmware("VARS"))
+	variables, err := os.ReadFile(ovmf("VARS", s.options.SecureBoot))
 	if err != nil {
 		return fmt.Errorf("%w; run `sudo go run ./test/lab/prepare -vm`", err)
 	}
@@ -173,7 +173,7 @@ func (s *Server) powerOn() (*Process, error) {
 
 func (s *Server) firmwareArgs() []string {
 	args := []string{
-		"-drive", "if=pflash,format=raw,readonly=on,file=" + s.firmware("CODE"), "-drive", "if=pflash,format=raw,file=" + s.path("variables"),
+		"-drive", "if=pflash,format=raw,readonly=on,file=" + ovmf("CODE", s.options.SecureBoot), "-drive", "if=pflash,format=raw,file=" + s.path("variables"),
 		// Each way to boot from the network that nobody answers takes a minute.
 		"-fw_cfg", "name=opt/org.tianocore/IPv6Support,string=n", "-fw_cfg", "name=opt/org.tianocore/IPv6PXESupport,string=n",
 	}

@@ -63,6 +63,7 @@ func (c *Cluster) StartPrivateRegistry(ctx context.Context) (caFile string, err 
 func (c *Cluster) SetRegistryUsers(passwords map[string]string) error {
 	var text []byte
 	for user, password := range passwords {
+		secretPasswords.Store(password, true)
 		hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
 		if err != nil {
 			return err
@@ -82,6 +83,7 @@ type Proxy struct {
 // StartProxy starts the site's proxy.
 func (c *Cluster) StartProxy() (p Proxy, err error) {
 	facts := struct{ Address, Port, User, Password string }{Gateway, ProxyPort, "site", "open-sesame"}
+	secretPasswords.Store(facts.Password, true)
 	if err := render(c.dir, "tinyproxy.conf", facts); err != nil {
 		return p, err
 	}

@@ -31,6 +31,9 @@ func (v *vm) powerOn() (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	if v.UEFI {
+		args = append(args, "-drive", "if=pflash,format=raw,readonly=on,file="+ovmf("CODE", false), "-drive", "if=pflash,format=raw,snapshot=on,file="+ovmf("VARS", false))
+	}
 	return v.cluster.run.startIn(v.cluster.net, qemu, append(args,
 		"-serial", "stdio", "-device", v.card(),
 		"-kernel", filepath.Join(v.tree, "vmlinuz"), "-append", v.kernelArgs(), "-smbios", "type=1,serial="+v.Serial,
@@ -67,7 +70,7 @@ func (v *vm) kernelArgs() string {
 	if v.SELinux {
 		args += " security=selinux enforcing=1"
 	}
-	return args
+	return strings.TrimSpace(args + " " + v.KernelArgs)
 }
 
 // startTPM starts a swtpm that QEMU drives through its control socket.
