@@ -117,15 +117,28 @@ func (f firewalld) servicesFor(hostZone string) (names []string) {
 	return names
 }
 
-// opens reports whether a zone or service names the port.
-func (f firewalld) opens(s section, port Port) bool {
+// opens reports whether a zone names the port, itself or through its services, which may include one another.
+func (f firewalld) opens(zone section, port Port) bool {
+	seen := map[string]bool{}
+	for left := []section{zone}; len(left) > 0; left = left[1:] {
+		if left[0].names(port) {
+			return true
+		}
+		for _, name := range slices.Concat(left[0]["services"], left[0]["includes"]) {
+			if !seen[name] {
+				seen[name], left = true, append(left, f.services[name])
+			}
+		}
+	}
+	return false
+}
+
+func (s section) names(port Port) bool {
 	return slices.ContainsFunc(s["ports"], func(entry string) bool {
 		numbers, protocol, _ := strings.Cut(entry, "/")
 		return protocol == port.Protocol && port.in(numbers)
 	}) || slices.ContainsFunc(s[richRules], func(rule string) bool {
 		return strings.Contains(rule, fmt.Sprintf(` port port="%d" protocol=%q `, port.Number, port.Protocol)) && strings.Contains(rule, " accept")
-	}) || slices.ContainsFunc(slices.Concat(s["services"], s["includes"]), func(name string) bool {
-		return f.opens(f.services[name], port)
 	})
 }
 

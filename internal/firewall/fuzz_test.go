@@ -8,7 +8,7 @@ import (
 
 func FuzzRules(f *testing.F) {
 	f.Add("public (active)\n  interfaces: eth0\n  services: worker\ntrusted\n  target: ACCEPT\n  sources: 10.0.0.0/8\nworker\n  includes: ssh\n")
-	f.Add("public\n  services: a\na\n  includes: b\nb\n  includes: a\n")
+	f.Add("public\n  interfaces: eth0\n  services: a\na\n  includes: b\nb\n  includes: a\n")
 	f.Add("\v a\n\trule port port=\"10250\" protocol=\"tcp\" accept\n")
 	f.Add("IPV6=no\n### tuple ### route:allow any any 0.0.0.0/0 any 10.244.0.0/16 in comment=00\n")
 	f.Fuzz(func(t *testing.T, text string) {
