@@ -68,7 +68,7 @@ func FuzzIdentifiers(f *testing.F) {
 		if token, ok := enroll.ParseToken(text); ok && (token.Reveal() != text || strings.Contains(fmt.Sprint(token), token.Secret)) {
 			t.Errorf("the token %q is read as %q and printed as %s", text, token.Reveal(), token)
 		}
-		if _, err := version.Parse(text); err == nil && (version.Newer(text, text) || version.Newer(text, text+"-dirty")) {
+		if _, err := version.Parse(text); err == nil && (version.Newer(text, text) || version.Newer(text, strings.TrimSuffix(text, "-dirty")+"-dirty")) {
 			t.Errorf("the version %q is out of order with itself", text)
 		}
 		if path, err := node.CleanPath(text); err == nil && (!strings.HasPrefix(path, "/") || strings.Contains(path+"/", "/../") || !printable(path)) {

@@ -42,7 +42,7 @@ func TestPXEWithSecureBoot(t *testing.T) {
 	if got := r.ReadFile(secureBoot); got[4:] != "\x01" {
 		t.Errorf("the firmware's SecureBoot is %q", got)
 	}
-	if boot := lab.Shared(t).Kubectl(t, "get", "machine", "pxe-1", "-o", "jsonpath={.status.tpm.boot['eventLog', 'secureBoot']}"); boot != "Verified Enabled" {
+	if boot := r.Cluster.Kubectl(t, "get", "machine", "pxe-1", "-o", "jsonpath={.status.tpm.boot['eventLog', 'secureBoot']}"); boot != "Verified Enabled" {
 		t.Errorf("the controller found the event log and Secure Boot to be %q", boot)
 	}
 	if got := strings.Count(r.Console(), "UEFI Secure Boot is enabled"); got != 3 {
