@@ -50,13 +50,14 @@ func (s Settings) Open() (*tpm.TPM, error) {
 
 // parsePassword takes the prefixes that tpm2-tools do. Its errors quote nothing.
 func parsePassword(text []byte) (password []byte, err error) {
-	text = bytes.Trim(text, "\r\n")
+	text, rest, _ := bytes.Cut(bytes.TrimLeft(text, "\r\n"), []byte("\n"))
+	text = bytes.TrimRight(text, "\r")
 	if digits, ok := bytes.CutPrefix(text, []byte("hex:")); ok {
 		password, err = hex.AppendDecode(nil, bytes.TrimSpace(digits))
 	} else {
 		password = bytes.TrimPrefix(text, []byte("str:"))
 	}
-	if err != nil || len(password) == 0 || len(password) > maxPassword || bytes.ContainsAny(text, "\r\n") {
+	if err != nil || len(password) == 0 || len(password) > maxPassword || bytes.ContainsRune(text, '\r') || len(bytes.TrimSpace(rest)) > 0 {
 		return nil, fmt.Errorf("must hold one line: a password of 1 to %d bytes, as text or as hex:DIGITS", maxPassword)
 	}
 	return password, nil

@@ -14,7 +14,7 @@ import (
 
 func TestPasswordFiles(t *testing.T) {
 	for text, want := range map[string]string{
-		"pass word\n": "pass word", "str:hex:1\n\n": "hex:1", "hex:0A00ff \n": "\n\x00\xff",
+		"pass word\n": "pass word", "str:hex:1\r\n \n": "hex:1", "hex:0A00ff \n": "\n\x00\xff",
 		"": "", "hex:xyz": "", "two\nlines": "", strings.Repeat("x", 65): "",
 	} {
 		if got, err := parsePassword([]byte(text)); string(got) != want || (err == nil) != (want != "") {
