@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -135,8 +136,13 @@ func TestSSHInstallerInTheCluster(t *testing.T) {
 		return nil
 	})
 	watch.Stop() // The next attempt would have a token.
-	if again := s.await("ssh-watched", "True", "InstallFailed", ""); again.ResourceVersion != failed.ResourceVersion {
-		t.Errorf("the same failure was written again:\n%+v\n%+v", failed.Status, again.Status)
+	// The controller may write its own conditions meanwhile, so the resource version says nothing.
+	written := func(m v1alpha3.Machine) v1alpha3.MachineStatus {
+		reachable := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionSSHReachable)
+		return v1alpha3.MachineStatus{SSH: m.Status.SSH, Conditions: []metav1.Condition{*reachable}}
+	}
+	if diff := cmp.Diff(written(failed), written(s.await("ssh-watched", "True", "InstallFailed", ""))); diff != "" {
+		t.Errorf("the same failure was written again:\n%s", diff)
 	}
 	if n := strings.Count(s.server.Log(), "Accepted publickey"); n > 3 {
 		t.Errorf("the watch logged in %d times", n)
