@@ -252,6 +252,8 @@ func (l *Link) Run(ctx context.Context) {
 	var watched *Credential
 	stopWatch := func() {}
 	defer func() { stopWatch() }()
+	// retry stays as it is when the loop is woken, or frequent news would put a renewal off for ever.
+	var retry <-chan time.Time
 	for backoff := renewalBackoff(); ; {
 		l.mu.Lock()
 		credential, rejected, outdated := l.credential, l.rejected, l.outdated()
@@ -263,25 +265,26 @@ func (l *Link) Run(ctx context.Context) {
 				// A token that is rejected as soon as it is issued does not count as success.
 				backoff = renewalBackoff()
 			}
-			watched, stopWatch = credential, l.watch(ctx, credential)
+			watched, stopWatch, retry = credential, l.watch(ctx, credential), nil
 		}
 
 		// The wait is short because the clock may be set, or the host suspended, in the middle of it.
 		pause := 10 * time.Minute
-		due := credential != nil && (rejected || outdated || credential.due(l.opts.BootID, time.Now()))
-		if due {
-			pause = backoff.Step()
-		} else if credential != nil {
-			pause = min(pause, time.Until(credential.RenewAt))
+		switch {
+		case credential == nil:
+		case !rejected && !outdated && !credential.due(l.opts.BootID, time.Now()):
+			pause, retry = min(pause, time.Until(credential.RenewAt)), nil
+		case retry == nil:
+			retry = time.After(backoff.Step())
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-l.wake:
 		case <-time.After(pause):
-			if due {
-				l.renew(ctx, credential, rejected)
-			}
+		case <-retry:
+			retry = nil
+			l.renew(ctx, credential, rejected)
 		}
 	}
 }
