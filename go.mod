@@ -6,6 +6,7 @@ go 1.26.8
 godebug x509negativeserial=1
 
 require (
+	github.com/DataDog/datadog-agent/pkg/template v0.87.0
 	github.com/cavaliergopher/cpio v1.0.1
 	github.com/containerd/containerd/v2 v2.4.2
 	github.com/coreos/go-systemd/v22 v22.7.0

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
-	"text/template"
+
+	template "github.com/DataDog/datadog-agent/pkg/template/text"
 )
 
 // LocalDNS is the machine's own CoreDNS, with every default filled in.

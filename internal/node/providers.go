@@ -27,10 +27,10 @@ type Variable struct {
 // Path is where the machine has the program.
 func (p CredentialProvider) Path() string { return ProviderDir + "/" + p.Name }
 
-// Providers gives the credential providers as the kubelet wants them.
-func (v slotValues) Providers() []CredentialProvider {
+// providers gives the credential providers as the kubelet wants them.
+func (s Spec) providers() []CredentialProvider {
 	var providers []CredentialProvider
-	for _, p := range v.CredentialProviders {
+	for _, p := range s.CredentialProviders {
 		p.Program, p.APIVersion = "", cmp.Or(p.APIVersion, "credentialprovider.kubelet.k8s.io/v1")
 		p.DefaultCacheDuration = cmp.Or(p.DefaultCacheDuration, "5m")
 		providers = append(providers, p)

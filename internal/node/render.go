@@ -9,7 +9,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"text/template"
+
+	// This is text/template without method calls, which would keep the linker from dropping 4 MB of unused code.
+	template "github.com/DataDog/datadog-agent/pkg/template/text"
 )
 
 // Paths inside the machine. Frozen slots refer to them, so they never change.
@@ -87,7 +89,7 @@ func (s Spec) Units() []string {
 
 // SlotFiles renders the files that are frozen into a slot, above the image's layers.
 func SlotFiles(s Spec, h Host) []File {
-	v := slotValues{Spec: s, Host: h}
+	v := slotValues{Spec: s, Host: h, Sandbox: s.Sandbox(), Providers: s.providers()}
 	files := []File{
 		{Path: "/etc/hostname", Data: []byte(s.Name + "\n")},
 		{Path: "/etc/hosts", Link: RuntimeDir + "/hosts"},
@@ -127,7 +129,9 @@ func SlotFiles(s Spec, h Host) []File {
 
 type slotValues struct {
 	Spec
-	Host Host
+	Host      Host
+	Sandbox   string
+	Providers []CredentialProvider
 }
 
 //go:embed templates

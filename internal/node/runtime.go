@@ -33,6 +33,11 @@ const (
 	APIServerCAFile = "api-server-ca.crt"
 )
 
+type dnsValues struct {
+	ClusterDomain string
+	PodDNS        []netip.Addr
+}
+
 // maxResolvers is how many name servers the C library and the kubelet use.
 const maxResolvers = 3
 
@@ -54,7 +59,7 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 		{Name: "client-ca.crt", Data: []byte(s.Live.ClientCA)},
 		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(s.Registration.labelPairs(), ",") + "\n")},
 		{Name: "kubelet.d/taints.conf", Data: render("taints.conf", s.Registration)},
-		{Name: "kubelet.d/dns.conf", Data: render("dns.conf", s), Restart: []string{KubeletUnit}},
+		{Name: "kubelet.d/dns.conf", Data: render("dns.conf", dnsValues{s.ClusterDomain, s.PodDNS()}), Restart: []string{KubeletUnit}},
 		// It is there also when it is empty, so that the removal of an overlay restarts the kubelet too.
 		{Name: "kubelet.d/overlay.conf", Data: overlay, Restart: []string{KubeletUnit}},
 		{Name: "hosts", Data: n.Hosts},

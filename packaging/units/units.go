@@ -4,7 +4,8 @@ package units
 import (
 	"bytes"
 	"embed"
-	"text/template"
+
+	template "github.com/DataDog/datadog-agent/pkg/template/text"
 
 	"github.com/berth-project/berth/internal/hostpath"
 )
@@ -19,6 +20,6 @@ func Render(name string, state hostpath.State) ([]byte, error) {
 		return nil, err
 	}
 	var out bytes.Buffer
-	err = t.Execute(&out, state)
+	err = t.Execute(&out, struct{ State, Binary, Committed string }{string(state), state.Binary(), state.Committed()})
 	return out.Bytes(), err
 }
