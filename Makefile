@@ -54,7 +54,7 @@ lab:
 
 # These journeys take many hosts or minutes each. With them, a first run on two cores would take over half an hour.
 LONG := TestJoinKilledAtAnyStep|TestOperationsSurviveAKill|TestRepaveSurvives|TestBadVersions|TestOnDelete|TestSmallChanges
-LONG := $(LONG)|TestAgentThatStays|TestStopWithoutContainerd|TestFirewallCommands|TestUserDataOutlasts|TestPastedCommand|TestPackages/rpm
+LONG := $(LONG)|TestAgentThatStays|TestStopWithoutContainerd|TestFirewallCommands|TestUserDataOutlasts|TestPastedCommand|TestGPUs|TestPackages/rpm
 
 # The api tier mostly waits, so it runs beside other tests. The e2e tier keeps two cores busy by itself.
 test: lab

@@ -3,8 +3,8 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
+	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,10 +13,11 @@ import (
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/kmod"
 	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
-	"github.com/berth-project/berth/internal/resolve"
+	"github.com/berth-project/berth/internal/residue"
 	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -36,8 +37,16 @@ func BootMachine(ctx context.Context, stateDir string) error {
 	if err != nil {
 		return err
 	}
+	mounts, err := hostBinds(ctx, state, c.Spec.HostMounts)
+	if err != nil {
+		return err
+	}
 	if err := bootstrap.PrepareKernel(ctx, state); err != nil {
 		return err
+	}
+	// A node that lacks a driver can still be reached and mended.
+	if err := kmod.Replace(ctx, state, c.loadableModules(state)); err != nil {
+		slog.Warn("the kernel modules were not seen to", "error", err)
 	}
 	// A relabel of the whole host, which takes a reboot, undoes what the join did.
 	selinux.LabelPrograms(filepath.Dir(state.Binary()))
@@ -53,7 +62,11 @@ func BootMachine(ctx context.Context, stateDir string) error {
 	if err := followNetwork(ctx, state, c); err != nil {
 		return err
 	}
-	mounts, err := hostBinds(state, c.Spec.HostMounts)
+	driver, err := offerDevices(ctx)
+	if err != nil {
+		return err
+	}
+	iscsi, err := shareISCSI(ctx)
 	if err != nil {
 		return err
 	}
@@ -64,35 +77,24 @@ func BootMachine(ctx context.Context, stateDir string) error {
 		Hostname: c.Spec.Name,
 		Slot:     slot,
 		Root:     state.Root(),
-		Shared: append([]nspawn.Bind{
+		Iptables: iptablesBackEnd(),
+		Shared: slices.Concat([]nspawn.Bind{
 			{Host: hostpath.MachineRuntime, Machine: node.RuntimeDir},
 			{Host: state.Binary(), Machine: node.Helper},
 			{Host: state.Kubelets(), Machine: node.Kubelets},
-		}, mounts...),
+		}, driver, iscsi, mounts),
 	}.Exec()
 }
 
-// hostBinds follows the host's links, and refuses a mount that is missing or leads to Berth's own folders. The mounts
-// exist only in the machine's namespace, so nothing that a reset deletes on the host leads to their data.
-func hostBinds(state hostpath.State, mounts []node.HostMount) ([]nspawn.Bind, error) {
-	stateDir, err := filepath.EvalSymlinks(string(state))
+func iptablesBackEnd() string {
+	backEnd, both, err := residue.IptablesBackEnd()
 	if err != nil {
-		return nil, err
+		slog.Warn("not all of the host's iptables rules could be read", "error", err)
 	}
-	var binds []nspawn.Bind
-	for _, m := range mounts {
-		source, err := filepath.EvalSymlinks(m.Host)
-		if errors.Is(err, fs.ErrNotExist) {
-			err = errors.New("the host has no such file or folder; create it, or mount its disk")
-		} else if err == nil {
-			err = resolve.CheckHostPath(source, stateDir)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("spec.template.agent.hostMounts: %s: %w", m.Host, err)
-		}
-		binds = append(binds, nspawn.Bind{Host: source, Machine: m.Machine, Writable: !m.ReadOnly})
+	if both {
+		slog.Warn("the host has iptables rules in both back ends, and each can drop what the other accepts", "using", backEnd)
 	}
-	return binds, nil
+	return backEnd
 }
 
 // staleSuffix marks, as a file among the runtime files, a unit that has yet to be restarted for a changed one.

@@ -24,7 +24,7 @@ func slotImage(state hostpath.State, slot string) durable.State[image.Image] {
 // collectWhenDue runs once for each agent and after each NodeRepave.
 func (d *daemon) collectWhenDue(ctx context.Context) {
 	known, j := d.drift.report, d.operations.journal
-	if d.collected || known == nil || j.Current != nil || d.trial != nil || d.machine.updating() || !d.machine.served() {
+	if d.collected || known == nil || j.Current != nil || d.trial != nil || d.machine.stock.pull != nil || d.machine.updating() || !d.machine.served() {
 		return
 	}
 	d.dropLeftovers()
@@ -63,7 +63,7 @@ func (d *daemon) collectLayers(ctx context.Context) (done bool) {
 }
 
 func collectAround(ctx context.Context, state hostpath.State, c *commit) (freed int64, err error) {
-	keep := []image.Image{c.Image}
+	keep := append([]image.Image{c.Image}, c.Modules...)
 	idle, err := slotImage(state, idleSlot(c)).Load()
 	if err != nil {
 		return 0, err

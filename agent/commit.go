@@ -24,6 +24,8 @@ type commit struct {
 	Configuration configuration `json:"configuration,omitzero"`
 	// Programs were downloaded, and are the top layers of Image in the same order.
 	Programs []program `json:"programs,omitempty"`
+	// Modules are the images of Spec's kernel modules, for the running kernel and for others that the host has.
+	Modules []image.Image `json:"modules,omitempty"`
 	// Bootstrapped is set once this slot's kubelet has registered its Node.
 	Bootstrapped bool `json:"bootstrapped,omitempty"`
 	// Served is set once that Node has been Ready. Until then there is nothing to disturb, and new settings apply at once.
@@ -64,12 +66,16 @@ func idleSlot(c *commit) string {
 }
 
 func (c *commit) slot(state hostpath.State) (nspawn.Slot, error) {
+	layers, err := layersOf(state, c.Image)
+	return nspawn.Slot{Dir: filepath.Join(state.Slots(), c.Slot), Layers: layers}, err
+}
+
+func layersOf(state hostpath.State, img image.Image) ([]string, error) {
 	store, err := image.Open(state.Store())
 	if err != nil {
-		return nspawn.Slot{}, err
+		return nil, err
 	}
-	layers, err := store.Dirs(c.Image)
-	return nspawn.Slot{Dir: filepath.Join(state.Slots(), c.Slot), Layers: layers}, err
+	return store.Dirs(img)
 }
 
 // onHost is where the host finds a lasting path of the machine, whose links lead within the machine's root.

@@ -60,6 +60,7 @@ type daemon struct {
 	// updateErr is why an update cannot go on.
 	updateErr error
 	absence   absence
+	hardware  hardware
 	// collected says that unused layers have been looked for since the last NodeRepave.
 	collected  bool
 	packaged   packaged
@@ -120,6 +121,7 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	background.Go(func() { d.link.Run(ctx) })
 	defer func() { d.machine.node.Stop() }()
 	defer d.operations.endPreparation()
+	defer d.machine.stock.stop()
 
 	var tidied time.Time
 	for asked := true; ; {
@@ -204,6 +206,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if asked {
 		d.board.update(func(h *status.Host) { h.Agent.Asked++ })
 	}
+	d.surveyHardware(ctx, asked)
 	busy := true
 	if !d.operations.holdsMachine() {
 		d.tend(ctx, asked)
@@ -257,5 +260,6 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	d.pursueUpdate(ctx)
 	d.replaceLostNode(ctx)
 	d.checkDrift(ctx)
+	d.stockModules(ctx)
 	d.collectWhenDue(ctx)
 }

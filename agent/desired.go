@@ -100,7 +100,9 @@ func (d *daemon) resolve(ctx context.Context, c configuration, machine v1alpha3.
 	if err != nil {
 		return node.Spec{}, err
 	}
-	return resolve.Spec(resolve.Inputs{Grant: d.link.Credential().Grant, Cluster: cluster, Version: c.Spec, Machine: machine, Host: d.cfg.Node})
+	return resolve.Spec(resolve.Inputs{
+		Grant: d.link.Credential().Grant, Cluster: cluster, Version: c.Spec, Machine: machine, Host: d.cfg.Node, Kernel: thisHost.Kernel(),
+	})
 }
 
 // wanted returns what a Machine should run.

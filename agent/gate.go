@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,10 +82,13 @@ func (g *gate) check(ctx context.Context, m *machine, again bool) *fault {
 		g.clusterFault = g.checkCluster(ctx, m)
 		g.clusterAt = time.Now()
 	}
-	if g.clusterFault != nil {
-		return g.clusterFault
+	if p := m.lacks; p != nil && p.Reason == reasonModuleNotLoaded && p.NeedsPerson {
+		return &fault{text: p.Message, final: true} // Only the machine's next start would try again.
 	}
-	return sandbox
+	if f := cmp.Or(g.clusterFault, sandbox); f != nil || m.lacks == nil {
+		return f
+	}
+	return &fault{text: m.lacks.Message}
 }
 
 // checkMachine goes by systemd's own restarts, which a stop by hand or the host's shutdown does not cause.

@@ -97,6 +97,10 @@ func (m *machine) diagnose(ctx context.Context) *status.Problem {
 	defer cancel()
 	if m.running == nil {
 		if state, err := machineUnit.State(ctx); err == nil && state.Looping {
+			if _, err := hostBinds(ctx, m.state, m.committed.Spec.HostMounts); err != nil {
+				m.failing = hostpath.MachineUnit
+				return classify(err, reasonMachineFailed)
+			}
 			return m.unitProblem(ctx, hostpath.MachineUnit, "does not start")
 		}
 		return nil

@@ -18,6 +18,7 @@ import (
 // inPlace returns the commit with new settings that need no other slot.
 func (c commit) inPlace(desired configuration, spec node.Spec) commit {
 	spec.ImageDigest, spec.ImageKubelet, spec.KubeletDir = c.Image.Digest, c.Spec.ImageKubelet, c.Spec.KubeletDir
+	spec.Reserved = c.Spec.Reserved
 	c.Spec, c.Configuration, c.Update = spec, desired, nil
 	return c
 }
@@ -77,11 +78,7 @@ func keepKubelet(state hostpath.State, version string, program io.Reader) (strin
 
 // lookAt lets look run the programs of an image in the store.
 func lookAt(ctx context.Context, state hostpath.State, img image.Image, look func(context.Context, nspawn.Tree) error) error {
-	store, err := image.Open(state.Store())
-	if err != nil {
-		return err
-	}
-	layers, err := store.Dirs(img)
+	layers, err := layersOf(state, img)
 	if err != nil {
 		return err
 	}

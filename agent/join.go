@@ -104,8 +104,11 @@ func (j *join) staged() bool {
 }
 
 func (j *join) download(ctx context.Context) (err error) {
-	if !j.staged() {
-		j.contents, err = addPrograms(ctx, j.state, j.spec, j.image, j.serverVersion, j.board.detail)
+	if j.staged() {
+		return nil
+	}
+	if j.contents, err = addPrograms(ctx, j.state, j.spec, j.image, j.serverVersion, j.board.detail); err == nil {
+		j.contents.modules, err = pullModules(ctx, j.state, j.link, j.spec, j.board.detail)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/egress"
@@ -43,6 +44,11 @@ type machine struct {
 	silentSince time.Time
 	// failing is the unit that problem speaks of.
 	failing string
+	// modules is how the kernel modules fare, and lacks is a module or GPU that the running machine goes without.
+	modules []v1alpha3.KernelModuleStatus
+	lacks   *status.Problem
+	// stock fetches the modules that the commit lacks.
+	stock moduleStock
 	// movedAt is since when the node has served on another address than the committed one.
 	movedAt time.Time
 }
@@ -109,6 +115,7 @@ func (m *machine) stop(ctx context.Context) error {
 // forget is for a machine that has been removed from the host.
 func (m *machine) forget() {
 	m.node.Stop()
+	m.stock.stop()
 	*m = machine{state: m.state, changed: m.changed, proxy: m.proxy, movedAt: time.Now()}
 }
 
@@ -128,7 +135,7 @@ func (m *machine) keepRunning(ctx context.Context) error {
 		}
 		return machineUnit.Start(ctx)
 	}
-	if err := errors.Join(bootstrap.RaiseMinimums(m.state), followNetwork(ctx, m.state, m.committed)); err != nil {
+	if err := errors.Join(bootstrap.RaiseMinimums(m.state), followNetwork(ctx, m.state, m.committed), m.allowForHost()); err != nil {
 		return err
 	}
 	for _, unit := range m.committed.Spec.Units() {
@@ -232,6 +239,7 @@ func (m *machine) observe(ctx context.Context) {
 		return
 	}
 	m.checkHealth(ctx)
+	m.checkHardware()
 	was, c := m.committed, *m.committed
 	c.Bootstrapped = c.Bootstrapped || m.freshNode() != nil
 	ip := currentNodeIP()

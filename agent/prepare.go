@@ -22,7 +22,7 @@ const (
 
 // unfit lists the reasons that lie with what was to be installed, and not with this host or its link.
 var unfit = []string{
-	reasonInvalidSpec, reasonImageNotFound, reasonImageUnusable, reasonVersionSkew,
+	reasonInvalidSpec, reasonImageNotFound, reasonImageUnusable, reasonModuleUnusable, reasonVersionSkew,
 	reasonDownloadNotFound, reasonDownloadUnusable, reasonChecksumMismatch, reasonChecksumMissing,
 }
 
@@ -157,13 +157,13 @@ func (r *runner) beginPreparation(ctx context.Context) (*preparation, error) {
 			return p, nil
 		}
 	}
-	if p.fetch, err = r.startFetch(ctx, p.next); err != nil {
+	if p.fetch, err = r.startFetch(ctx, p.next, p.disruption); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func (r *runner) startFetch(ctx context.Context, next commit) (*background, error) {
+func (r *runner) startFetch(ctx context.Context, next commit, cost v1alpha3.Disruption) (*background, error) {
 	apiServer, err := r.link.ServerVersion(ctx)
 	if err != nil {
 		return nil, err
@@ -176,6 +176,9 @@ func (r *runner) startFetch(ctx context.Context, next commit) (*background, erro
 		img, err := pullImage(ctx, r.state, next.Spec, show)
 		if err == nil {
 			b.contents, err = addPrograms(ctx, r.state, next.Spec, img, apiServer, show)
+		}
+		if err == nil && cost == v1alpha3.DisruptionRepave {
+			b.contents.modules, err = pullModules(ctx, r.state, r.link, next.Spec, show)
 		}
 		if b.err = err; err != nil && !classify(err, "").NeedsPerson {
 			// The loop would try again at once.

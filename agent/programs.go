@@ -25,6 +25,8 @@ type contents struct {
 	downloads []programs.Download
 	// imageKubelet is for the field of that name in the slot's spec.
 	imageKubelet string
+	// modules are the images of the kernel modules, which are no part of the slot but change with it.
+	modules []image.Image
 }
 
 // verify runs each download.

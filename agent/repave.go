@@ -117,7 +117,7 @@ func (r *runner) beginSwitch(ctx context.Context) error {
 	if !well && justStarted && time.Since(r.stepSince) < startGrace {
 		return errors.New("waiting for the node to finish starting, to see how it is before the switch")
 	}
-	well = well && m.trySandbox(ctx) == nil
+	well = well && m.lacks == nil && m.trySandbox(ctx) == nil
 	// The drain may have taken the cluster's only DNS pod away, which the local cache would hide for a while.
 	uncached := m.committed.Spec
 	uncached.LocalDNS = nil

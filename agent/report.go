@@ -26,8 +26,8 @@ type view struct {
 	// node is nil until this boot's kubelet has written it.
 	node *corev1.Node
 	// Each problem may be nil.
-	disk, attempt, machine, config, renewal, apiServer *status.Problem
-	drift                                              *controllerlink.Drift
+	disk, attempt, machine, lacks, config, renewal, apiServer *status.Problem
+	drift                                                     *controllerlink.Drift
 }
 
 func (d *daemon) view() view {
@@ -40,6 +40,7 @@ func (d *daemon) view() view {
 		disk:      diskProblem(d.state),
 		attempt:   d.attempt.problem,
 		machine:   cmp.Or(d.machine.problem, classify(errors.Join(d.machine.upkeepErr, d.updateErr), reasonMachineFailed)),
+		lacks:     d.machine.lacks,
 		config:    d.configProblem,
 		renewal:   classify(renewal, reasonEnrolmentFailed),
 		apiServer: classify(apiServer, reasonAPIServerUnreachable),
@@ -58,6 +59,7 @@ func (d *daemon) report() {
 	if !d.operations.leaving() {
 		o := v.observation()
 		o.ProvisioningFormat, o.Agent.HostOverrides = d.cfg.ProvisioningFormat, d.cfg.Node.Overrides()
+		o.Inventory, o.Agent.KernelModules = d.hardware.inventory, d.machine.modules
 		if c := d.link.Credential(); c != nil {
 			o.Agent.ControllerCA = string(c.ControllerCA())
 			// The host has caught up only once its kubelet has.
@@ -122,7 +124,7 @@ func (v view) observation() controllerlink.Observation {
 	if upkeep != nil && v.renewal != nil && upkeep.Reason == v.renewal.Reason {
 		upkeep = nil // That has its own condition, and does not harm the node.
 	}
-	if fault := cmp.Or(v.disk, v.machine, upkeep, v.config); v.starting {
+	if fault := cmp.Or(v.disk, v.machine, v.lacks, upkeep, v.config); v.starting {
 		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionUnknown, reasonStarting, "the machine is starting or stopping")
 	} else {
 		add(v1alpha3.MachineConditionNodeHealthy, fault, metav1.ConditionTrue, "Healthy", "the machine's services answer")
@@ -145,7 +147,7 @@ func (v view) state() status.State {
 
 // problems lists causes before their effects, and each reason once.
 func (v view) problems() []status.Problem {
-	all := []*status.Problem{v.attempt, v.disk, v.machine, v.config, v.renewal, v.apiServer}
+	all := []*status.Problem{v.attempt, v.disk, v.machine, v.lacks, v.config, v.renewal, v.apiServer}
 	if v.bootstrapped() {
 		all[0], all[1] = v.disk, v.attempt
 		if v.machine == nil && v.apiServer == nil {

@@ -24,9 +24,10 @@ const examineTimeout = time.Minute
 // machine alone.
 func stage(ctx context.Context, state hostpath.State, next *commit, c contents) error {
 	next.Image, next.Spec.ImageDigest, next.Spec.ImageKubelet = c.image, c.image.Digest, c.imageKubelet
+	next.Modules, next.Spec.Reserved = c.modules, reserve(ctx)
 	spec := next.Spec
-	if _, err := hostBinds(state, spec.HostMounts); err != nil {
-		return newProblem(reasonHostMountFailed, needsPerson, "%v", err)
+	if _, err := hostBinds(ctx, state, spec.HostMounts); err != nil {
+		return err
 	}
 	for _, d := range c.downloads {
 		next.Programs = append(next.Programs, program{Name: d.Name, Version: d.Version, SHA256: d.SHA256})

@@ -41,6 +41,7 @@ func Preflight(ctx context.Context, cfg config.Config) []Finding {
 		{"kubelet", p.otherKubelet},
 		{"firewall", p.firewall},
 		{"firewall", p.docker},
+		{"firewall", p.iptables},
 		{"selinux", p.selinux},
 	} {
 		p.check = c.name

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-project/berth/internal/firewall"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/residue"
 )
 
 // CheckFirewall is the one part of Preflight that has more to say after a join, when the cluster's ranges are known.
@@ -112,4 +113,11 @@ func linkWith(address netip.Addr) string {
 		}
 	}
 	return ""
+}
+
+func (p *preflight) iptables(context.Context) {
+	if backEnd, both, _ := residue.IptablesBackEnd(); both {
+		p.warn("keep to one with `update-alternatives --config iptables`, and reboot",
+			"iptables-legacy and iptables-nft both have rules, and each can drop what the other accepts; the node will use %s", backEnd)
+	}
 }

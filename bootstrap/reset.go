@@ -15,6 +15,7 @@ import (
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/erase"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/kmod"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/residue"
 	"github.com/berth-project/berth/internal/systemd"
@@ -111,6 +112,9 @@ func UndoHost(ctx context.Context, state hostpath.State, purge bool) (r ResetRes
 	}
 	// This comes before the files, among which is the CNI's configuration.
 	if err := r.leave(residue.Remove(ctx, hostpath.Baseline, filepath.Join(state.Root(), cniConfigDir))); err != nil {
+		return r, err
+	}
+	if err := r.leave(kmod.UnloadAll(ctx, state)); err != nil {
 		return r, err
 	}
 	if err := r.leave(undoLedger(ctx, state, false)); err != nil {

@@ -81,6 +81,7 @@ func sameAssignment(a, b v1alpha3.MachineStatus) bool {
 // Observation is the agent's part of the Machine's status.
 type Observation struct {
 	Agent              v1alpha3.AgentStatus
+	Inventory          *v1alpha3.Inventory
 	ProvisioningFormat v1alpha3.ProvisioningFormat
 	Configuration      *v1alpha3.MachineConfigurationRefStatus
 	// Conditions need no times.
@@ -190,10 +191,10 @@ func (o *Observation) against(present v1alpha3.MachineStatus, now metav1.Time) (
 	} else if c := meta.FindStatusCondition(present.Conditions, v1alpha3.MachineConditionRepavePending); c != nil && present.Agent != nil {
 		agent.Pending, conditions = present.Agent.Pending, append(slices.Clone(conditions), *c)
 	}
-	status := v1alpha3.MachineStatus{Agent: &agent, Configuration: o.Configuration, ObservedProvisioningFormat: o.ProvisioningFormat}
+	status := v1alpha3.MachineStatus{Agent: &agent, Inventory: o.Inventory, Configuration: o.Configuration, ObservedProvisioningFormat: o.ProvisioningFormat}
 	result := unchanged
 	if !equality.Semantic.DeepEqual(present.Agent, status.Agent) || !reflect.DeepEqual(present.Configuration, status.Configuration) ||
-		(o.ProvisioningFormat != "" && present.ObservedProvisioningFormat != o.ProvisioningFormat) {
+		!equality.Semantic.DeepEqual(present.Inventory, status.Inventory) || (o.ProvisioningFormat != "" && present.ObservedProvisioningFormat != o.ProvisioningFormat) {
 		result = changed
 	}
 	for _, c := range conditions {

@@ -21,6 +21,8 @@ type Boot struct {
 	// Root is the folder that holds all but the slot's part of the machine's root.
 	Root   string
 	Shared []Bind
+	// Iptables is the back end that the machine's iptables is to use: legacy or nft.
+	Iptables string
 }
 
 // Bind shows a file or folder of the host in the machine.
@@ -52,6 +54,9 @@ func (b Boot) Exec() error {
 	if err := b.Slot.mount(b.Slot.upper(), b.Slot.work()); err != nil {
 		return err
 	}
+	if err := useIptables(b.Slot.mountPoint(), b.Iptables); err != nil {
+		return fmt.Errorf("choosing the machine's iptables: %w", err)
+	}
 	if err := assembleRoot(b.Slot.mountPoint(), b.Root); err != nil {
 		return fmt.Errorf("assembling the machine's root in %s: %w", b.Root, err)
 	}
@@ -79,6 +84,10 @@ func findHost() host {
 	if _, err := os.Stat("/run/udev"); err == nil {
 		h.binds = append(h.binds, "--bind-ro=/run/udev")
 	}
+	// Legacy iptables replaces a whole table at a time, and loses rules unless all who write take this lock.
+	if _, err := os.Stat("/run/xtables.lock"); err == nil {
+		h.binds = append(h.binds, "--bind=/run/xtables.lock")
+	}
 	if isMount("/sys/fs/bpf", unix.BPF_FS_MAGIC) {
 		h.binds = append(h.binds, "--bind=/sys/fs/bpf")
 	}
@@ -104,7 +113,8 @@ func (b Boot) command(h host) (args, env []string) {
 	if h.ownsKernel {
 		// The host's own /dev, so that devices come and go in the machine too; but not its console.
 		args = append(args, "--bind=/dev", "--bind=/dev/null:/dev/console")
-		env = append(env, "SYSTEMD_NSPAWN_API_VFS_WRITABLE=yes")
+		// LVM and cryptsetup wait for the host's udev on a semaphore.
+		env = append(env, "SYSTEMD_NSPAWN_API_VFS_WRITABLE=yes", "SYSTEMD_NSPAWN_SHARE_NS_IPC=1")
 	} else {
 		env = append(env, "SYSTEMD_NSPAWN_API_VFS_WRITABLE=network")
 	}

@@ -44,6 +44,9 @@ func ExamineImage(layers []string, look func(Tree) error) error {
 	})
 }
 
+// Dir is where the tree is mounted.
+func (t Tree) Dir() string { return t.root }
+
 // Find returns the path of a program, which is given by its name or its absolute path.
 func (t Tree) Find(program string) (string, bool) {
 	dirs := filepath.SplitList(searchPath)

@@ -1,8 +1,11 @@
 package nspawn
 
 import (
+	"bytes"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,6 +41,9 @@ func assembleRoot(slot, root string) error {
 		return err
 	}
 	if err := ensureMachineID(filepath.Join(root, machineID)); err != nil {
+		return err
+	}
+	if err := ensureInitiatorName(root); err != nil {
 		return err
 	}
 	// What is kept has its usual place under root, where the slot's /etc is about to hide it.
@@ -100,6 +106,40 @@ func ensureMachineID(path string) error {
 		return err
 	}
 	return durable.WriteFile(path, []byte(hex.EncodeToString(id)+"\n"), 0o444)
+}
+
+// ensureInitiatorName gives the node its name on iSCSI, which volume drivers read before anything has started iscsid.
+func ensureInitiatorName(root string) error {
+	path := filepath.Join(root, "etc/iscsi/initiatorname.iscsi")
+	if text, _ := os.ReadFile(path); bytes.Contains(text, []byte("InitiatorName=")) {
+		return nil
+	}
+	id, err := os.ReadFile(filepath.Join(root, machineID))
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(path, fmt.Appendf(nil, "InitiatorName=iqn.2016-04.com.open-iscsi:%.12x\n", sha256.Sum256(id)), 0o644)
+}
+
+// useIptables points the usual names at one back end's programs, if the slot has both.
+func useIptables(slot, backEnd string) error {
+	dir, err := securejoin.SecureJoin(slot, "usr/sbin")
+	if err != nil {
+		return err
+	}
+	for _, family := range []string{"iptables", "ip6tables"} {
+		for _, job := range []string{"", "-save", "-restore"} {
+			name, target := filepath.Join(dir, family+job), family+"-"+backEnd+job
+			if _, err := os.Lstat(filepath.Join(dir, target)); err != nil {
+				continue
+			}
+			// Each start does this anew, so it need not be durable.
+			if err := errors.Join(os.RemoveAll(name), os.Symlink(target, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // bindInto mounts source, with the mounts below it, at name in tree.

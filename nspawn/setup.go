@@ -26,9 +26,22 @@ func Setup() error {
 		return err
 	}
 	if sysctl.OwnsKernel() {
-		return nil
+		return uncoverProc()
 	}
 	return standInForKernel()
+}
+
+// uncoverProc lets pods in user namespaces mount /proc. The kernel allows that only beside a /proc of which nothing is
+// hidden, and nspawn covers the boot ID in the machine's.
+func uncoverProc() error {
+	const dir = "/run/berth-proc/proc"
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount("proc", dir, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return fmt.Errorf("mounting %s: %w", dir, err)
+	}
+	return nil
 }
 
 // openCgroupV1 undoes nspawn's read-only mounts of the controllers.

@@ -74,6 +74,15 @@ type MachineConfigurationAgent struct {
 	// +listMapKey=path
 	// +kubebuilder:validation:MaxItems=64
 	Files []File `json:"files,omitempty"`
+	// Modules to load from OCI images, in this order, before the kubelet starts.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=16
+	KernelModules []KernelModule `json:"kernelModules,omitempty"`
+	// How many NVIDIA or AMD GPUs with a working driver a host needs in order to count as healthy.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=32
+	MinGPUs int32 `json:"minGPUs,omitempty"`
 }
 
 // RegistriesSpec tells the agent and containerd how to pull.
@@ -136,6 +145,9 @@ type HostMount struct {
 	Path string `json:"path,omitempty"`
 	// Keeps the machine from changing it.
 	ReadOnly bool `json:"readOnly,omitempty"`
+	// Keeps the machine from starting until a file system is mounted at hostPath. It always waits for one that the
+	// host's fstab puts there or above.
+	RequireMount bool `json:"requireMount,omitempty"`
 }
 
 // File is a text file in the machine, owned by root.

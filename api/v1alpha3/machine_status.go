@@ -21,6 +21,8 @@ type MachineStatus struct {
 	Bootstrap *BootstrapStatus `json:"bootstrap,omitempty"`
 	// What the host runs, as its agent reports it.
 	Agent *AgentStatus `json:"agent,omitempty"`
+	// The host's hardware and OS, as its agent reports them.
+	Inventory *Inventory `json:"inventory,omitempty"`
 	// The configuration version that the host runs, as its agent reports it.
 	Configuration *MachineConfigurationRefStatus `json:"configuration,omitempty"`
 	// The configuration version that the host should run, as the controller has chosen it.
@@ -170,6 +172,10 @@ type AgentStatus struct {
 	// +listType=atomic
 	// +kubebuilder:validation:MaxItems=32
 	HostOverrides []string `json:"hostOverrides,omitempty"`
+	// How each of the configuration's kernel modules fares.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	KernelModules []KernelModuleStatus `json:"kernelModules,omitempty"`
 	// What keeps the host from running what it should. It is there while RepavePending is True.
 	Pending *PendingUpdate `json:"pending,omitempty"`
 }

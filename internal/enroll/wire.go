@@ -78,6 +78,8 @@ type Grant struct {
 	PullCredentials []PullCredential `json:"pullCredentials,omitempty"`
 	// LoginsRevision names them. It is empty if the pull secret cannot be used, and the host then keeps those that it has.
 	LoginsRevision string `json:"loginsRevision,omitempty"`
+	// ModuleLogins are for the images of kernel modules alone, by the name of their Secret.
+	ModuleLogins map[string][]PullCredential `json:"moduleLogins,omitempty"`
 	// MakersRevision names the manufacturers' CAs by which the host's TPM was judged.
 	MakersRevision string `json:"makersRevision,omitempty"`
 }

@@ -21,6 +21,9 @@ const (
 	CommandLock = RunDir + "/command.lock"
 	// Baseline is what the host's network held before the machine first started.
 	Baseline = RunDir + "/baseline.json"
+	// Modules records the kernel modules that have been loaded from images, and ModulesLock guards it.
+	Modules     = RunDir + "/modules.json"
+	ModulesLock = RunDir + "/modules.lock"
 	// MachineRuntime holds the files that the machine shares with the host.
 	MachineRuntime = RunDir + "/machine"
 )
@@ -98,6 +101,12 @@ func (s State) Kubelets() string { return s.join("slots", "kubelets") }
 
 // Checkpoint holds the node's own records as they were before the version that is on trial.
 func (s State) Checkpoint() string { return s.join("slots", "checkpoint") }
+
+// Firmware holds that of the kernel modules from images.
+func (s State) Firmware() string { return s.join("slots", "firmware") }
+
+// ModuleLoads counts the loads of kernel modules that the host has not survived.
+func (s State) ModuleLoads() string { return s.join("slots", "module-loads") }
 
 // Data holds all that outlives a slot.
 func (s State) Data() string { return s.join("data") }

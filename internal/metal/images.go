@@ -12,6 +12,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/bootimage"
 	"github.com/berth-project/berth/internal/egress"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/image/oci"
 	"github.com/berth-project/berth/internal/operation"
@@ -160,7 +161,7 @@ func (s *site) registries(ctx context.Context, field string, pullSecret *v1alpha
 		if legacy := secret.Data[corev1.DockerConfigKey]; config == nil && legacy != nil {
 			config = fmt.Appendf(nil, `{"auths": %s}`, legacy)
 		}
-		credentials, err := fleet.PullCredentials(config)
+		credentials, err := enroll.PullCredentials(config)
 		if err != nil {
 			return oci.Client{}, fail(reasonInvalidSpec, "%s: Secret %s/%s cannot be used: %v", field, secret.Namespace, secret.Name, err)
 		}

@@ -33,6 +33,7 @@ func (s Spec) settings(next Spec, kubelet string) []setting {
 		{"staticPods", repave, func(s Spec) value { return summary(slices.Sorted(maps.Keys(s.StaticPods)), s.StaticPods) }},
 		{"files", repave, func(s Spec) value { return filesValue(s.Files) }},
 		{"hostMounts", repave, func(s Spec) value { return list(s.HostMounts) }},
+		{"kernelModules", s.modulesCost(next), func(s Spec) value { return modulesValue(s.KernelModules) }},
 		{"localDNS", repave, func(s Spec) value { return plain(when(s.LocalDNS != nil, "on", "off")) }},
 		dns("nodeListenerIP", repave, func(d LocalDNS) value { return plain(d.NodeListener) }),
 		dns("clusterListenerIP", repave, func(d LocalDNS) value { return plain(d.ClusterListener) }),
@@ -60,6 +61,7 @@ func (s Spec) settings(next Spec, kubelet string) []setting {
 		{"clientCA", live, func(s Spec) value { return opaque(s.Live.ClientCA) }},
 		{"resolvers", live, func(s Spec) value { return list(s.Live.Resolvers) }},
 		{"shutdownGrace", live, func(s Spec) value { return plain(s.Live.ShutdownGraceSeconds) }},
+		{"minGPUs", live, func(s Spec) value { return plain(s.MinGPUs) }},
 		{"bundle", live, func(s Spec) value { return plain(s.Bundle) }},
 	}
 	for _, key := range s.Kubelet.keysWith(next.Kubelet) {
@@ -158,7 +160,10 @@ func (s Spec) NeedsKubelet(next Spec, kubelet string) bool {
 func (s Spec) WithLive(next Spec) (Spec, bool) {
 	with := s
 	with.Live, with.Outside, with.Registration, with.Bundle = next.Live, next.Outside, next.Registration, next.Bundle
-	with.ClusterDNS, with.ClusterDomain = next.ClusterDNS, next.ClusterDomain
+	with.ClusterDNS, with.ClusterDomain, with.MinGPUs = next.ClusterDNS, next.ClusterDomain, next.MinGPUs
+	if s.modulesCost(next) == live {
+		with.KernelModules = next.KernelModules
+	}
 	with.Kubelet = s.Kubelet.withLive(next.Kubelet)
 	if s.imageCost(next) == live {
 		with.Image, with.ImageDigest = next.Image, next.digest()

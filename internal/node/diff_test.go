@@ -80,7 +80,7 @@ func restarts(t *testing.T, from, to Spec) bool {
 
 // A field that Diff overlooked would never reach a machine, and one that it priced too low would reach it only in part.
 func TestEveryFieldHasItsPrice(t *testing.T) {
-	noChange := []string{"FrozenVersion", "KubeletDir", "ImageKubelet", "Downloads.Fields.", "Outside.Proxy."}
+	noChange := []string{"FrozenVersion", "KubeletDir", "ImageKubelet", "Kernel.", "Reserved.", "Downloads.Fields.", "Outside.Proxy."}
 	hosts, fleets := fullSpec, func() Spec {
 		s := fullSpec()
 		s.Live.Proxy, s.Outside.Proxy = egress.Proxy{}, egress.Proxy{HTTPS: "http://fleet"}
@@ -90,7 +90,7 @@ func TestEveryFieldHasItsPrice(t *testing.T) {
 		from, to := base(), base()
 		editLeaves(t, reflect.ValueOf(&to).Elem(), "", func(path string) {
 			changes := from.Diff(to, "v1.34.3")
-			exempt := func(prefix string) bool { return strings.HasPrefix(path, prefix) }
+			exempt := func(prefix string) bool { return strings.HasPrefix(path+".", prefix) }
 			if len(changes) == 0 && !slices.ContainsFunc(noChange, exempt) {
 				t.Errorf("a change of %s goes unnoticed", path)
 			}
@@ -112,7 +112,7 @@ func TestEveryFieldHasItsPrice(t *testing.T) {
 			}
 		})
 		// The fleet's proxy counts once the host's no longer hides it.
-		noChange = append(noChange[:4], "Live.Proxy.Cluster")
+		noChange = append(noChange[:6], "Live.Proxy.Cluster")
 	}
 }
 

@@ -20,11 +20,13 @@ func fullSpec() Spec {
 	return Spec{
 		Name: "rack-7", Image: "registry.example.com/node:v1", KubernetesVersion: "v1.34.3",
 		ImageDigest: digestA, Downloads: Downloads{"runc": {Version: "1.3.0"}},
-		Kubelet:    KubeletOverlay{"maxPods": "50", "evictionHard": `{"memory.available":"5%"}`},
-		Containerd: `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]` + "\nBinaryName = 'crun'\n",
-		StaticPods: map[string]string{"vip": `{"kind":"Pod"}`},
-		Files:      []ExtraFile{{Path: "/usr/local/bin/hook", Content: "#!/bin/sh\n", Mode: 0o755}},
-		HostMounts: []HostMount{{Host: "/srv/data", Machine: "/data"}},
+		Kubelet:       KubeletOverlay{"maxPods": "50", "evictionHard": `{"memory.available":"5%"}`},
+		Containerd:    `[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]` + "\nBinaryName = 'crun'\n",
+		StaticPods:    map[string]string{"vip": `{"kind":"Pod"}`},
+		Files:         []ExtraFile{{Path: "/usr/local/bin/hook", Content: "#!/bin/sh\n", Mode: 0o755}},
+		HostMounts:    []HostMount{{Host: "/srv/data", Machine: "/data"}},
+		KernelModules: []KernelModule{{Name: "zfs", Mappings: []KernelMapping{{Regexp: ".", Image: "zfs:${KERNEL_FULL_VERSION}"}}, Load: []string{"zfs"}}},
+		Kernel:        "6.1.0", Reserved: Reserved{Kube: Share{70, 192}, System: Share{100, 384}},
 		Registration: Registration{
 			Labels: map[string]string{"b": "2", "example.com/a": ""},
 			Taints: []Taint{{Key: "gpu", Value: "yes", Effect: "NoSchedule"}},

@@ -22,10 +22,12 @@ type HostMount struct {
 	Host     string `json:"host"`
 	Machine  string `json:"machine"`
 	ReadOnly bool   `json:"readOnly,omitempty"`
+	// RequireMount says that Host must be a mount point.
+	RequireMount bool `json:"requireMount,omitempty"`
 }
 
 func (m HostMount) String() string {
-	return m.Host + when(m.Machine == m.Host, "", " at "+m.Machine) + when(m.ReadOnly, " (read-only)", "")
+	return m.Host + when(m.Machine == m.Host, "", " at "+m.Machine) + when(m.ReadOnly, " (read-only)", "") + when(m.RequireMount, " (a mount point)", "")
 }
 
 // Within reports whether name is dir or lies below it. Both are clean and absolute.
@@ -105,7 +107,7 @@ func FollowUsualLinks(name string) string {
 var (
 	// neededWhole take no mount on, above or below them. The kubelet and containerd delete what they find in theirs.
 	neededWhole = []string{
-		"/dev", "/proc", "/sys", RuntimeDir, Helper, Kubelets, "/run/containerd", "/run/host", "/run/systemd", "/run/udev",
+		"/dev", "/proc", "/sys", RuntimeDir, Helper, Kubelets, NVIDIARoot, "/run/containerd", "/run/host", "/run/systemd", "/run/udev",
 		"/var/lib/kubelet", "/var/lib/containerd", Journal, "/var/log/pods", "/var/log/containers",
 		"/etc/cni", "/etc/machine-id", "/opt/cni", "/usr/lib/systemd",
 	}

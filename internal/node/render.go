@@ -21,7 +21,9 @@ const (
 	// Helper is the berth binary, which the machine runs once at boot.
 	Helper = "/run/berth-helper"
 	// Kubelets holds a folder for each kubelet that has replaced a slot's own.
-	Kubelets         = "/run/berth-kubelets"
+	Kubelets = "/run/berth-kubelets"
+	// NVIDIARoot shows the host's GPU driver, where NVIDIA's own components look for one that is not the system's.
+	NVIDIARoot       = "/run/nvidia/driver"
 	KubeletPKI       = "/var/lib/kubelet/pki"
 	ContainerdSocket = "/run/containerd/containerd.sock"
 	Journal          = "/var/log/journal"
@@ -65,7 +67,7 @@ type Host struct {
 	CannotLowerOOMScore bool
 }
 
-// hostOwned lists the units that would change the host's sysctls, devices, console, clock or network.
+// hostOwned lists the units that would change the host's sysctls, devices, disks, console, clock or network.
 var hostOwned = []string{
 	"NetworkManager.service", "console-getty.service", "getty.target", "kmod-static-nodes.service",
 	"nftables.service", "proc-sys-fs-binfmt_misc.automount", "systemd-binfmt.service", "systemd-logind.service",
@@ -74,6 +76,8 @@ var hostOwned = []string{
 	"systemd-timesyncd.service", "systemd-tmpfiles-setup-dev-early.service", "systemd-tmpfiles-setup-dev.service",
 	"systemd-udev-trigger.service", "systemd-udevd-control.socket", "systemd-udevd-kernel.socket",
 	"systemd-udevd.service",
+	// When they stop, these log out of every iSCSI session, the host's too.
+	"iscsi.service", "iscsi-shutdown.service", "open-iscsi.service",
 }
 
 // keptOnDisk lists the units that would take /tmp and the machine ID for something that lives in memory.
@@ -102,6 +106,7 @@ func SlotFiles(s Spec, h Host) []File {
 		{Path: "/etc/systemd/journald.conf.d/berth.conf", Data: render("journald.conf", v)},
 		{Path: unitDir + "systemd-journald.service.d/berth.conf", Data: render("journald-unit.conf", v)},
 	}
+	files = append(files, iscsiFiles()...)
 	for _, unit := range s.Units() {
 		files = append(files,
 			File{Path: unitDir + unit, Data: render(unit, v)},
@@ -125,6 +130,21 @@ func SlotFiles(s Spec, h Host) []File {
 		files = append(files, File{Path: f.Path, Data: []byte(f.Content), Mode: f.Mode, Extra: true})
 	}
 	return files
+}
+
+// iscsiFiles start an image's iscsid at its first use, unless the host has one.
+func iscsiFiles() []File {
+	const resume = "berth-iscsi.service"
+	unlessHosts := render("host-iscsid.conf", "")
+	return []File{
+		{Path: unitDir + "iscsid.socket.d/berth.conf", Data: unlessHosts},
+		{Path: unitDir + "iscsid.service.d/berth.conf", Data: unlessHosts},
+		{Path: unitDir + "sockets.target.wants/iscsid.socket", Link: "/usr/lib/systemd/system/iscsid.socket"},
+		// It would hide the lock that is shared with the host's iscsid.
+		{Path: unitDir + "run-lock.mount", Link: "/dev/null"},
+		{Path: unitDir + resume, Data: render(resume, "")},
+		{Path: unitDir + "multi-user.target.wants/" + resume, Link: unitDir + resume},
+	}
 }
 
 type slotValues struct {

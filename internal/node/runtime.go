@@ -31,6 +31,10 @@ type RuntimeFile struct {
 const (
 	NodeIPFile      = "node-ip"
 	APIServerCAFile = "api-server-ca.crt"
+	// CDIDir holds the specs of the host's devices.
+	CDIDir = "cdi"
+	// HostISCSIFile exists if iscsid is the host's.
+	HostISCSIFile = "host-iscsid"
 )
 
 type dnsValues struct {
@@ -51,6 +55,10 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	if err != nil {
 		return nil, err
 	}
+	reserved, err := s.reservedDropIn()
+	if err != nil {
+		return nil, err
+	}
 	files := []RuntimeFile{
 		{Name: NodeIPFile, Data: []byte(ip)},
 		{Name: "kubelet.env", Data: []byte("NODE_IP=" + ip + "\nKUBELET=" + path.Join(s.KubeletDir, "kubelet") + "\n"), Restart: []string{KubeletUnit}},
@@ -60,6 +68,7 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 		{Name: "labels.env", Data: []byte("NODE_LABELS=" + strings.Join(s.Registration.labelPairs(), ",") + "\n")},
 		{Name: "kubelet.d/taints.conf", Data: render("taints.conf", s.Registration)},
 		{Name: "kubelet.d/dns.conf", Data: render("dns.conf", dnsValues{s.ClusterDomain, s.PodDNS()}), Restart: []string{KubeletUnit}},
+		{Name: "kubelet.d/reserved.conf", Data: reserved, Restart: []string{KubeletUnit}},
 		// It is there also when it is empty, so that the removal of an overlay restarts the kubelet too.
 		{Name: "kubelet.d/overlay.conf", Data: overlay, Restart: []string{KubeletUnit}},
 		{Name: "hosts", Data: n.Hosts},

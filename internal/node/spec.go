@@ -29,6 +29,10 @@ type Spec struct {
 	KubeletDir string `json:"kubeletDir,omitempty"`
 	// ImageKubelet is the version of the image's own kubelet, or NoKubelet. Only the agent sets it, once it has looked.
 	ImageKubelet string `json:"imageKubelet,omitempty"`
+	// Reserved is what the host itself needed when the slot was made. Only the agent sets it.
+	Reserved Reserved `json:"reserved,omitzero"`
+	// Kernel is the one that the host ran when the spec was resolved, if that is known.
+	Kernel string `json:"-"`
 
 	Kubelet    KubeletOverlay    `json:"kubelet,omitempty"`
 	Containerd ContainerdOverlay `json:"containerd,omitempty"`
@@ -37,6 +41,9 @@ type Spec struct {
 	// Files and HostMounts are in the order of their paths in the machine.
 	Files      []ExtraFile `json:"files,omitempty"`
 	HostMounts []HostMount `json:"hostMounts,omitempty"`
+
+	KernelModules []KernelModule `json:"kernelModules,omitempty"`
+	MinGPUs       int            `json:"minGPUs,omitempty"`
 
 	ClusterDNS          []netip.Addr         `json:"clusterDNS,omitempty"`
 	ClusterDomain       string               `json:"clusterDomain"`

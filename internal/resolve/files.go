@@ -65,7 +65,7 @@ func hostMounts(given []v1alpha3.HostMount, faults *Faults) []node.HostMount {
 		}
 		at, err := mountPoint(cmp.Or(g.Path, host), mounts)
 		if faults.check(field+"path", err); err == nil {
-			mounts = append(mounts, node.HostMount{Host: host, Machine: at, ReadOnly: g.ReadOnly})
+			mounts = append(mounts, node.HostMount{Host: host, Machine: at, ReadOnly: g.ReadOnly, RequireMount: g.RequireMount})
 		}
 	}
 	slices.SortFunc(mounts, func(a, b node.HostMount) int { return cmp.Compare(a.Machine, b.Machine) })

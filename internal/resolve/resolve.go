@@ -23,6 +23,8 @@ type Inputs struct {
 	Version v1alpha3.MachineConfigurationVersionSpec
 	Machine v1alpha3.MachineSpec
 	Host    Host
+	// Kernel is the host's, or empty if that is not known.
+	Kernel string
 }
 
 // inCluster starts the name of a field of the cluster's settings.
@@ -36,6 +38,7 @@ func Spec(in Inputs) (node.Spec, error) {
 	template := spec
 
 	spec.Name, spec.Live, spec.Bundle = in.Grant.NodeName, Live(in.Grant, in.Host), in.Host.Bundle
+	spec.Kernel = in.Kernel
 	spec.ClusterDomain, spec.SandboxImage = in.Cluster.ClusterDomain, cmp.Or(in.Host.SandboxImage, in.Cluster.SandboxImage)
 	spec.Registration = node.Registration{
 		Labels: labels(template.Registration.Labels, kubernetes.NodeLabels, in.Host.Labels),

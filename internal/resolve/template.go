@@ -57,7 +57,10 @@ func fromTemplate(t v1alpha3.MachineConfigurationTemplate) (node.Spec, Faults) {
 		Outside:           templateRegistries(agent.Registries, &faults),
 		Containerd:        containerdOverlay(agent.Containerd, &faults),
 		HostMounts:        hostMounts(agent.HostMounts, &faults),
+		MinGPUs:           int(agent.MinGPUs),
 	}
+	modules, moduleFaults := KernelModules(t)
+	spec.KernelModules, faults = modules, append(faults, moduleFaults...)
 	if s := spec.Downloads[programs.Kubernetes]; s.Version == "" && kubernetes.Version != "" {
 		s.Fields.Version = inKubernetes + "version" // A failed download is to name this field, and not the Machine's.
 		spec.Downloads[programs.Kubernetes] = s

@@ -344,6 +344,11 @@ spec:
                             readOnly:
                               description: Keeps the machine from changing it.
                               type: boolean
+                            requireMount:
+                              description: |-
+                                Keeps the machine from starting until a file system is mounted at hostPath. It always waits for one that the
+                                host's fstab puts there or above.
+                              type: boolean
                           required:
                           - hostPath
                           type: object
@@ -353,6 +358,119 @@ spec:
                         description: The node image, as an OCI reference. Each version
                           pins it to a digest.
                         type: string
+                      kernelModules:
+                        description: Modules to load from OCI images, in this order,
+                          before the kubelet starts.
+                        items:
+                          description: KernelModule is a prebuilt module that hosts
+                            take from an OCI image and load before their kubelet starts.
+                          properties:
+                            containerImage:
+                              description: The image for mappings that name none.
+                                It may use ${KERNEL_FULL_VERSION}, ${KERNEL_XYZ} and
+                                ${MOD_NAME}.
+                              maxLength: 512
+                              type: string
+                            imageRepoSecret:
+                              description: A Secret of the type kubernetes.io/dockerconfigjson
+                                in berth-system. Its logins are tried before the cluster's.
+                              properties:
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            inTreeModulesToRemove:
+                              description: The host's own modules to unload first,
+                                for mappings that name none. They come back when this
+                                one is unloaded.
+                              items:
+                                type: string
+                              maxItems: 32
+                              type: array
+                            kernelMappings:
+                              description: Which image serves which kernel. The first
+                                that matches is taken.
+                              items:
+                                description: KernelMapping picks kernels by what `uname
+                                  -r` prints. It has either literal or regexp.
+                                properties:
+                                  containerImage:
+                                    description: The image for those kernels, in place
+                                      of the module's.
+                                    maxLength: 512
+                                    type: string
+                                  inTreeModulesToRemove:
+                                    description: The host's own modules to unload
+                                      first on those kernels, in place of the module's
+                                      list.
+                                    items:
+                                      type: string
+                                    maxItems: 32
+                                    type: array
+                                  literal:
+                                    description: One kernel, such as 6.1.0-40-amd64.
+                                    maxLength: 64
+                                    type: string
+                                  regexp:
+                                    description: A regular expression in RE2's syntax.
+                                      Without ^ and $, a part of the version is enough
+                                      to match.
+                                    maxLength: 256
+                                    type: string
+                                type: object
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            modprobe:
+                              description: What to load from the image, and how.
+                              properties:
+                                dirName:
+                                  description: The folder of the image that holds
+                                    lib/modules/KERNEL. The default is /opt.
+                                  type: string
+                                firmwarePath:
+                                  description: A folder of the image in which the
+                                    kernel is to look for firmware.
+                                  type: string
+                                moduleName:
+                                  description: The module to load, with all that it
+                                    depends on. The default is the entry's name.
+                                  type: string
+                                modulesLoadingOrder:
+                                  description: An order that the modules' own dependencies
+                                    do not give. It starts with moduleName, and the
+                                    last is loaded first.
+                                  items:
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                                parameters:
+                                  description: Its parameters, each as KEY=VALUE or
+                                    KEY.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  type: array
+                              type: object
+                            name:
+                              description: Tells it from the others, and stands for
+                                ${MOD_NAME}.
+                              maxLength: 55
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_-]*$
+                              type: string
+                          required:
+                          - kernelMappings
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       localDNS:
                         description: A DNS cache on each host, for the node and its
                           pods.
@@ -394,6 +512,13 @@ spec:
                               type: string
                             type: array
                         type: object
+                      minGPUs:
+                        description: How many NVIDIA or AMD GPUs with a working driver
+                          a host needs in order to count as healthy.
+                        format: int32
+                        maximum: 32
+                        minimum: 0
+                        type: integer
                       proxy:
                         description: The way out to registries and download sites,
                           for hosts that have no proxy of their own.

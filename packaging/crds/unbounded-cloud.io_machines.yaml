@@ -1036,6 +1036,42 @@ spec:
                   imageDigest:
                     description: The digest that the name had when the image was pulled.
                     type: string
+                  kernelModules:
+                    description: How each of the configuration's kernel modules fares.
+                    items:
+                      description: KernelModuleStatus is one KernelModule on one host.
+                      properties:
+                        image:
+                          description: The image for the running kernel.
+                          maxLength: 1024
+                          type: string
+                        imageDigest:
+                          description: The digest that the image had when it was pulled.
+                          maxLength: 135
+                          type: string
+                        message:
+                          description: Why it is not loaded.
+                          maxLength: 1024
+                          type: string
+                        name:
+                          description: The entry's name in the configuration.
+                          maxLength: 55
+                          type: string
+                        state:
+                          description: Loaded, Pending, Unmapped or Failed.
+                          maxLength: 32
+                          type: string
+                        version:
+                          description: The version that the loaded module declares.
+                          maxLength: 128
+                          type: string
+                      required:
+                      - name
+                      - state
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
                   kubernetesVersion:
                     description: The kubelet's version.
                     type: string
@@ -1213,6 +1249,175 @@ spec:
                   tokenID:
                     description: The public part of the token that admitted it, if
                       one did.
+                    type: string
+                type: object
+              inventory:
+                description: The host's hardware and OS, as its agent reports them.
+                properties:
+                  cpu:
+                    description: Its processors.
+                    properties:
+                      architecture:
+                        description: amd64 or arm64.
+                        maxLength: 128
+                        type: string
+                      cores:
+                        description: The physical cores of all of them.
+                        format: int64
+                        maximum: 9007199254740991
+                        minimum: 0
+                        type: integer
+                      model:
+                        description: The name of the first.
+                        maxLength: 128
+                        type: string
+                      sockets:
+                        description: How many packages there are.
+                        format: int64
+                        maximum: 9007199254740991
+                        minimum: 0
+                        type: integer
+                      threads:
+                        description: The hardware threads that are online, which Kubernetes
+                          counts as CPUs.
+                        format: int64
+                        maximum: 9007199254740991
+                        minimum: 0
+                        type: integer
+                    type: object
+                  disks:
+                    description: Its own disks, without those that are reached over
+                      the network or made of others.
+                    items:
+                      description: DiskInventory describes one disk.
+                      properties:
+                        model:
+                          description: Its product name.
+                          maxLength: 128
+                          type: string
+                        name:
+                          description: Its name below /dev, which may change at a
+                            reboot.
+                          maxLength: 128
+                          type: string
+                        rotational:
+                          description: True if the kernel takes it for a spinning
+                            disk.
+                          type: boolean
+                        serial:
+                          description: Its serial number.
+                          maxLength: 128
+                          type: string
+                        sizeBytes:
+                          description: Its capacity.
+                          format: int64
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                      required:
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  gpus:
+                    description: Its PCI GPUs by NVIDIA, AMD and Intel.
+                    items:
+                      description: GPUInventory describes one GPU.
+                      properties:
+                        address:
+                          description: Its PCI address, such as 0000:3b:00.0.
+                          maxLength: 128
+                          type: string
+                        driver:
+                          description: The driver that has claimed it, if one has.
+                          maxLength: 128
+                          type: string
+                        id:
+                          description: Its PCI vendor and device ID, such as 10de:20b5.
+                          maxLength: 128
+                          type: string
+                        model:
+                          description: Its product name, where the driver tells it.
+                          maxLength: 128
+                          type: string
+                        vendor:
+                          description: NVIDIA, AMD or Intel.
+                          maxLength: 128
+                          type: string
+                      required:
+                      - address
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  kernel:
+                    description: The running kernel, as `uname -r` prints it.
+                    maxLength: 128
+                    type: string
+                  memoryBytes:
+                    description: The memory that the kernel manages.
+                    format: int64
+                    maximum: 9007199254740991
+                    minimum: 0
+                    type: integer
+                  model:
+                    description: Its product name.
+                    maxLength: 128
+                    type: string
+                  nics:
+                    description: Its network cards, without virtual functions and
+                      software links.
+                    items:
+                      description: NICInventory describes one network port.
+                      properties:
+                        driver:
+                          description: The kernel's driver.
+                          maxLength: 128
+                          type: string
+                        mac:
+                          description: Its hardware address.
+                          maxLength: 128
+                          type: string
+                        name:
+                          description: The link's name.
+                          maxLength: 128
+                          type: string
+                        speedMbps:
+                          description: Its speed in Mbit/s, while it has a link.
+                          format: int64
+                          maximum: 9007199254740991
+                          minimum: 0
+                          type: integer
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  os:
+                    description: The host's own OS, which is not the node image's.
+                    maxLength: 128
+                    type: string
+                  rebootReason:
+                    description: What shows that.
+                    maxLength: 128
+                    type: string
+                  rebootRequired:
+                    description: True while an update of the host's OS waits for a
+                      reboot.
+                    type: boolean
+                  serial:
+                    description: Its serial number.
+                    maxLength: 128
+                    type: string
+                  systemd:
+                    description: The major version of the host's systemd.
+                    maxLength: 128
+                    type: string
+                  vendor:
+                    description: The maker of the computer.
+                    maxLength: 128
                     type: string
                 type: object
               message:

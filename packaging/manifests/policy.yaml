@@ -37,7 +37,7 @@ spec:
     - name: after
       expression: "has(dyn(object).status) ? dyn(object).status : dyn({})"
     - name: fields
-      expression: "['agent', 'configuration', 'observedProvisioningFormat', 'conditions']"
+      expression: "['agent', 'configuration', 'inventory', 'observedProvisioningFormat', 'conditions']"
     - name: conditions
       expression: >-
         variables.operation ? ['Completed'] :
@@ -72,7 +72,7 @@ spec:
         variables.after.all(k, k in variables.fields || (k in variables.before && variables.before[k] == variables.after[k])) &&
         variables.before.all(k, k in variables.fields || k in variables.after))
       reason: Forbidden
-      message: an agent may change only agent, configuration, observedProvisioningFormat and its conditions in a Machine's status
+      message: an agent may change only agent, configuration, inventory, observedProvisioningFormat and its conditions in a Machine's status
     - expression: >-
         !variables.machine || (size(variables.othersAfter) == size(variables.othersBefore) &&
         variables.othersBefore.all(c, c in variables.othersAfter))

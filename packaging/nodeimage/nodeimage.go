@@ -22,6 +22,8 @@ var debian = parts.Tree{
 	Packages: []string{
 		"systemd", "systemd-sysv", "dbus", "containerd", "runc", "containernetworking-plugins",
 		"iptables", "nftables", "iproute2", "conntrack", "kmod", "util-linux", "mount", "ca-certificates",
+		// The kubelet and volume drivers run these.
+		"open-iscsi", "nfs-common", "e2fsprogs", "xfsprogs",
 	},
 }
 
@@ -31,13 +33,19 @@ var cniPlugins = []string{"bandwidth", "bridge", "host-local", "loopback", "port
 var (
 	dropped = []string{
 		// What tells one installation, or one build, from another.
-		"etc/machine-id", "var/lib/dbus/machine-id", "etc/hostname", "etc/resolv.conf", "etc/*-", "var/lib/dpkg/*-old",
+		"etc/machine-id", "var/lib/dbus/machine-id", "etc/hostname", "etc/resolv.conf", "etc/*-", "etc/iscsi/initiatorname.iscsi",
+		"var/lib/dpkg/*-old",
 		"dev/*", "run/*", "tmp/*", "var/cache/*", "var/log/*", "etc/apt", "var/lib/apt",
 		// The agent decides what runs, and how.
-		"etc/systemd/system/*", "etc/containerd", "usr/lib/systemd/system/containerd.service",
+		"etc/systemd/system/*", "etc/init.d", "etc/rc?.d", "etc/containerd", "usr/lib/systemd/system/containerd.service",
 		// This service would flush the firewall of the host, whose network the machine shares.
 		"usr/lib/systemd/system/nftables.service", "etc/nftables.conf",
 		"usr/lib/cni", "usr/libexec/cni", "usr/bin/containerd-shim", "usr/bin/containerd-shim-runc-v1",
+		// Only the host runs udev, and no client needs what the storage packages have for servers and for statistics.
+		"usr/lib/udev/hwdb.*", "usr/lib/systemd/system/*/*hwdb*",
+		"usr/lib/systemd/system-generators/rpc-pipefs-generator",
+		"usr/*/python3*", "usr/bin/py3*", "usr/bin/pydoc3*", "usr/bin/pygettext3*", "etc/python3*", "usr/lib/*-linux-gnu/libicu*",
+		"usr/sbin/mountstats", "usr/sbin/nfsiostat", "usr/sbin/rpcctl", "usr/sbin/*_scrub*", "usr/sbin/xfs_protofile",
 	}
 	runtimePaths = []string{"usr/bin/containerd*", "usr/bin/ctr", "usr/*bin/runc"}
 	libraryPaths = []string{"usr/lib/*-linux-gnu"}

@@ -70,13 +70,14 @@ func TestContent(t *testing.T) {
 		"usr/lib/systemd/systemd", "usr/bin/containerd", "usr/bin/containerd-shim-runc-v2", "usr/sbin/runc",
 		"usr/local/bin/kubelet", "usr/local/bin/coredns", "opt/cni/bin/loopback", "opt/cni/bin/portmap",
 		"usr/sbin/nft", "usr/sbin/xtables-nft-multi", "usr/bin/ip", "usr/sbin/conntrack", "usr/bin/kmod", "usr/bin/mount",
+		"usr/sbin/iscsiadm", "usr/sbin/mount.nfs", "usr/sbin/mkfs.ext4", "usr/sbin/mkfs.xfs",
 	} {
 		if header, ok := image[program]; !ok || header.Mode&0o111 == 0 {
 			t.Errorf("no program %s", program)
 		}
 	}
 	for name, header := range image {
-		unwanted := slices.ContainsFunc([]string{"etc/machine-id", "etc/hostname", "etc/resolv.conf", "etc/apt", "var/lib/apt"},
+		unwanted := slices.ContainsFunc([]string{"etc/machine-id", "etc/hostname", "etc/iscsi/initiatorname", "usr/bin/python", "etc/resolv.conf", "etc/apt", "var/lib/apt"},
 			func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 		manual := header.Typeflag == tar.TypeReg && strings.HasPrefix(name, "usr/share/doc/") && !strings.HasSuffix(name, "/copyright")
 		if unwanted || manual {

@@ -32,6 +32,7 @@ func TestVersionsOnTheirOwnCluster(t *testing.T) {
 	t.Run("registries", func(t *testing.T) {
 		for title, test := range map[string]func(*testing.T, *lab.ControlPlane, string){
 			"moved tag": movedTagChangesNothing, "late image": unpinnedVersionSaysWhy, "mirrors": pinningTakesTheHostsWay, "lock": lockCoversTheWholeTemplate,
+			"kernel modules": kernelModulesFindTheirImages,
 		} {
 			t.Run(title, func(t *testing.T) { t.Parallel(); test(t, c, registry) })
 		}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth-project/berth/internal/ca"
 	"github.com/berth-project/berth/internal/config"
-	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/isolated"
 	"github.com/berth-project/berth/internal/redfish"
 	"github.com/berth-project/berth/internal/resolve"
@@ -49,14 +49,14 @@ func FuzzSecretFiles(f *testing.F) {
 				t.Errorf("the certificates are read as %q, and those as %q (%v)", clean, again, err)
 			}
 		}
-		logins, _ := fleet.PullCredentials(raw)
+		logins, _ := enroll.PullCredentials(raw)
 		for _, login := range logins {
 			if login.Password == "" || strings.Contains(login.Registry, "/") {
 				t.Errorf("a login is read as %+v", login)
 			}
 		}
 		if len(raw) > 0 {
-			logins, err := fleet.PullCredentials(fmt.Appendf(nil, `{"auths":{"r":{"auth":"%s"}}}`, base64.StdEncoding.EncodeToString(append([]byte("u:"), raw...))))
+			logins, err := enroll.PullCredentials(fmt.Appendf(nil, `{"auths":{"r":{"auth":"%s"}}}`, base64.StdEncoding.EncodeToString(append([]byte("u:"), raw...))))
 			if err != nil || logins[0].Password != string(raw) {
 				t.Errorf("the password %q is read as %+v (%v)", raw, logins, err)
 			}

@@ -86,6 +86,11 @@ func (h *TestHost) rename(spelling string) {
 	h.Cluster.hosts.Store(h, h.name)
 }
 
+// For returns the same host, with methods that fail a subtest.
+func (h *TestHost) For(t testing.TB) *TestHost {
+	return &TestHost{Cluster: h.Cluster, t: t, host: h.host, name: h.name}
+}
+
 // JoinsAs tells the lab the name that the host takes by other means than Join, such as user data.
 func (h *TestHost) JoinsAs(name string) { h.rename(name) }
 

@@ -3,6 +3,9 @@ package lab
 import (
 	"context"
 	"fmt"
+	"os/exec"
+	"regexp"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,6 +64,23 @@ func (c *Cluster) AwaitPod(t testing.TB, pod *corev1.Pod) {
 // Exec runs a command in a pod through `kubectl exec`.
 func (c *Cluster) Exec(pod *corev1.Pod, command ...string) Result {
 	return c.TryKubectl("", append([]string{"exec", "--namespace", pod.Namespace, pod.Name, "--"}, command...)...)
+}
+
+// PortForward returns what a pod serves on a port, asked for through `kubectl port-forward`.
+func (c *Cluster) PortForward(t testing.TB, pod *corev1.Pod, port int) string {
+	t.Helper()
+	forward, err := run.Start(c.plane.Kubectl("port-forward", "--address=127.0.0.1", pod.Name, fmt.Sprint(":", port)))
+	must(t, err)
+	defer forward.Kill()
+	var address string
+	Await(t, "kubectl to listen", func() error {
+		if address = regexp.MustCompile(`127\.0\.0\.1:\d+ `).FindString(forward.Log()); address == "" {
+			return fmt.Errorf("it says %q", forward.Log())
+		}
+		return nil
+	})
+	args := []string{"--silent", "--show-error", "--noproxy", "*", "http://" + strings.TrimSpace(address)}
+	return succeeded(t, args, run.Do(exec.Command("curl", args...)))
 }
 
 // deleteNow is for clean-ups, which may run before the one that brings back a stopped API server.

@@ -1,6 +1,13 @@
 package lab
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/berth-project/berth/test/lab/rig"
+)
+
+// StoragePackages make a virtual machine a server of NFS and iSCSI.
+var StoragePackages = rig.StoragePackages
 
 // VM makes the host a virtual machine, with its own kernel, cgroup v2 and /dev/tpmrm0. It is slow.
 func VM() HostOption { return func(c *hostConfig) { c.VM = true } }

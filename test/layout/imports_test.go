@@ -14,16 +14,16 @@ const module = "github.com/berth-project/berth/"
 // ends in a slash stands for all below it.
 var allowed = map[string]string{
 	"agent": `agent/internal/download agent/internal/preload api/v1alpha3 bootstrap controllerlink
-		internal/checkpoint internal/config internal/cri internal/durable internal/egress
-		internal/enroll internal/fetch internal/hostpath internal/image internal/ledger
+		internal/checkpoint internal/config internal/cri internal/devices internal/durable internal/egress
+		internal/enroll internal/fetch internal/hostpath internal/image internal/inventory internal/kmod internal/ledger
 		internal/lockfile internal/network internal/node internal/operation internal/programs
-		internal/programs/download internal/resolve internal/selinux internal/status
+		internal/programs/download internal/residue internal/resolve internal/selinux internal/status internal/sysctl
 		internal/systemd internal/version nspawn`,
 	"agent/internal/download": `internal/durable internal/fetch`,
 	"agent/internal/preload":  `internal/durable internal/fetch internal/image internal/image/oci nspawn`,
 	"api/v1alpha3":            ``,
 	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/firewall
-		internal/hostpath internal/image internal/ledger internal/lockfile internal/network
+		internal/hostpath internal/image internal/kmod internal/ledger internal/lockfile internal/network
 		internal/node internal/residue internal/selinux internal/sysctl internal/systemd
 		internal/version packaging/units`,
 	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
@@ -58,6 +58,7 @@ var allowed = map[string]string{
 		internal/metal/order internal/node internal/operation internal/resolve internal/rollout
 		internal/trust packaging/installscript packaging/manifests tpm`,
 	"internal/cri":      ``,
+	"internal/devices":  `api/v1alpha3 internal/inventory internal/node`,
 	"internal/dispatch": `api/v1alpha3 internal/fleet`,
 	"internal/durable":  ``,
 	"internal/egress":   ``,
@@ -78,8 +79,10 @@ var allowed = map[string]string{
 	"internal/image/transfer": `internal/egress internal/image/oci`,
 	"internal/imaging":        `internal/enroll`,
 	"internal/installer":      `internal/enroll internal/imaging internal/version tpm`,
+	"internal/inventory":      `api/v1alpha3 internal/node`,
 	"internal/isolated":       ``,
 	"internal/jointoken":      `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
+	"internal/kmod":           `internal/durable internal/hostpath internal/lockfile internal/node internal/sysctl`,
 	"internal/ledger":         `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
 	"internal/lockfile":       ``,
 	"internal/metal": `api/v1alpha3 internal/bootimage internal/clusterconfig internal/config internal/egress

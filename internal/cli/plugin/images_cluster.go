@@ -20,6 +20,7 @@ import (
 	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/resolve"
 )
 
 // addClusters adds the images that the cluster's hosts and its installation of Berth need.
@@ -69,6 +70,9 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 	}
 	for _, v := range versions {
 		add(node.Spec{Image: assign.ImageOf(v.Spec.Template), ImageDigest: v.Spec.ImageDigest}.PullRef(), "node image of "+v.Name, forNodes)
+		for _, image := range moduleImages(v, machines.Items) {
+			add(image.ref, image.use, forNodes)
+		}
 		for _, static := range kubernetesOf(v.Spec.Template).StaticPods {
 			var pod corev1.Pod
 			if err := yaml.Unmarshal([]byte(static.Manifest), &pod); err != nil {
@@ -98,6 +102,27 @@ func (s *imageSet) addClusters(cmd *cobra.Command, kube *genericclioptions.Confi
 }
 
 type usedImage struct{ ref, use string }
+
+// moduleImages returns those for the kernels that a version names, and that its configuration's Machines run.
+func moduleImages(v v1alpha3.MachineConfigurationVersion, machines []v1alpha3.Machine) (images []usedImage) {
+	modules, _ := resolve.KernelModules(v.Spec.Template)
+	for _, module := range modules {
+		kernels := map[string]bool{}
+		for _, mapping := range module.Mappings {
+			kernels[mapping.Literal] = true
+		}
+		for _, m := range machines {
+			if ref := m.Status.DesiredConfiguration; ref != nil && v1alpha3.MachineConfigurationVersionName(ref.Name, v.Spec.Version) == v.Name {
+				kernels[kernelOf(&m)] = true
+			}
+		}
+		delete(kernels, "")
+		for _, kernel := range slices.Sorted(maps.Keys(kernels)) {
+			images = append(images, usedImage{module.For(kernel).Image, "kernel module " + module.Name + " of " + v.Name})
+		}
+	}
+	return images
+}
 
 // metalImages returns the images that a HostReplace may fetch.
 func metalImages(settings clusterconfig.Metal, machines []v1alpha3.Machine, versions []v1alpha3.MachineConfigurationVersion) []usedImage {

@@ -222,6 +222,11 @@ func (f *forecast) compare(p *machinePlan, m *v1alpha3.Machine, version versionS
 		}
 		p.raise(pending.Disruption)
 	}
+	for _, module := range to.KernelModules {
+		if b := module.For(to.Kernel); b.Image == "" && to.Kernel != "" && p.Disruption == v1alpha3.DisruptionRepave {
+			p.Refusal = fmt.Sprintf("kernel module %s: %v", b.Name, b.Unmapped())
+		}
+	}
 	if p.changes("kubernetesVersion") && to.AskedKubelet() != "" {
 		if err := node.CheckSkew(to.AskedKubelet(), f.server); err != nil {
 			p.Refusal = err.Error()
@@ -245,12 +250,17 @@ func (f *forecast) running(p *machinePlan, m *v1alpha3.Machine) node.Spec {
 
 // spec has the labels too that only the controller may set.
 func (f *forecast) spec(m *v1alpha3.Machine, version versionSpec) (node.Spec, error) {
-	spec, err := resolve.Spec(resolve.Inputs{Cluster: f.settings, Version: version, Machine: m.Spec})
+	spec, err := resolve.Spec(resolve.Inputs{Cluster: f.settings, Version: version, Machine: m.Spec, Kernel: kernelOf(m)})
 	if err == nil {
 		maps.Copy(spec.Registration.Labels, kubernetesOf(version.Template).NodeLabels)
 		maps.Copy(spec.Registration.Labels, cmp.Or(m.Spec.Kubernetes, &v1alpha3.KubernetesSpec{}).NodeLabels)
 	}
 	return spec, err
+}
+
+// kernelOf is empty until the host has reported.
+func kernelOf(m *v1alpha3.Machine) string {
+	return string(cmp.Or(m.Status.Inventory, &v1alpha3.Inventory{}).Kernel)
 }
 
 func (p *machinePlan) add(c plannedChange) {

@@ -18,6 +18,7 @@ import (
 	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/rollout"
 )
 
@@ -26,6 +27,8 @@ type planReport struct {
 	Now            time.Time           `json:"now"`
 	Configurations []configurationPlan `json:"configurations"`
 	Machines       []machinePlan       `json:"machines"`
+	// KernelModules is there if a kernel was asked about.
+	KernelModules []modulePlan `json:"kernelModules,omitzero"`
 	// Warnings say what could not be checked.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -45,43 +48,57 @@ type configurationPlan struct {
 
 func rolloutPlanCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan -f FILE",
-		Short: "Show what applying a manifest would do to each Machine",
+		Use:   "plan [-f FILE] [--kernel VERSION]",
+		Short: "Show what applying a manifest or booting another kernel would do",
 		Long: `Check the MachineConfigurations in a file, and show for each Machine what would differ, how disruptive that is, what
-would hold it up and when its next window opens. Nothing is changed, and no registry is asked.
-The exit code is 1 if the manifest is not valid, or if a host is sure to reject it.`,
-		Example: "  kubectl berth rollout plan -f workers.yaml\n  kustomize build fleet | kubectl berth rollout plan -f - -o json",
-		Args:    cobra.NoArgs,
+would hold it up and when its next window opens. Nothing is changed.
+With --kernel, ask the registries whether each configuration's kernel modules have an image for that kernel. Without it,
+no registry is asked.
+The exit code is 1 if the manifest is not valid, if a host is sure to reject it, or if a module's image is not found.`,
+		Example: "  kubectl berth rollout plan -f workers.yaml\n  kustomize build fleet | kubectl berth rollout plan -f - -o json\n" +
+			"  kubectl berth rollout plan --kernel 6.1.0-40-amd64",
+		Args: cobra.NoArgs,
 	}
 	format := output.Flag(cmd)
 	files := cmd.Flags().StringArrayP("file", "f", nil, "a `file` of YAML or JSON, up to 1 MiB, or - for standard input (repeatable)")
 	all := cmd.Flags().Bool("all", false, "name every Machine, and leave no row out")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if len(*files) == 0 {
-			return errors.New("--file: is required; give the manifest that you mean to apply")
+	kernels := cmd.Flags().StringSlice("kernel", nil, "a kernel's `version`, as uname -r prints it, to find the modules' images for (repeatable)")
+	registries := addRegistryFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if len(*files)+len(*kernels) == 0 {
+			return errors.New("--file: is required; give the manifest that you mean to apply, or --kernel")
 		}
-		proposals, err := readProposals(cmd, *files)
-		if err != nil {
-			return err
+		var ms mistakes
+		for _, kernel := range *kernels {
+			ms.check("kernel", resolve.CheckKernel(kernel))
+		}
+		if registries.read(&ms); ms.err() != nil {
+			return ms.err()
+		}
+		var proposals []*proposal
+		if len(*files) > 0 {
+			if proposals, err = readProposals(cmd, *files); err != nil {
+				return err
+			}
 		}
 		c, err := connect(kube)
 		if err != nil {
 			return err
 		}
-		report, err := c.plan(cmd, proposals)
+		report, err := c.plan(cmd, proposals, *kernels, *registries)
 		if err != nil {
 			return err
 		}
 		for _, warning := range report.Warnings {
 			say(cmd, "warning: %s", warning)
 		}
-		return errors.Join(output.Print(cmd.OutOrStdout(), *format, report, func(w io.Writer, r *planReport) { r.print(w, *all) }), report.err())
+		return errors.Join(output.Print(cmd.OutOrStdout(), *format, report, func(w io.Writer, r *planReport) { r.print(w, *all) }), report.err(), modulesErr(report.KernelModules))
 	}
 	return cmd
 }
 
-func (c *cluster) plan(cmd *cobra.Command, proposals []*proposal) (*planReport, error) {
-	ctx, report := cmd.Context(), &planReport{Machines: []machinePlan{}}
+func (c *cluster) plan(cmd *cobra.Command, proposals []*proposal, kernels []string, registries registryFlags) (*planReport, error) {
+	ctx, report := cmd.Context(), &planReport{Configurations: []configurationPlan{}, Machines: []machinePlan{}}
 	present, err := c.lineages(ctx)
 	if err != nil {
 		return nil, err
@@ -121,6 +138,9 @@ func (c *cluster) plan(cmd *cobra.Command, proposals []*proposal) (*planReport, 
 		if plan, touched := f.machine(&machines[i]); touched {
 			report.Machines = append(report.Machines, plan)
 		}
+	}
+	if len(kernels) > 0 {
+		report.KernelModules = c.planKernels(cmd, f, machines, kernels, registries)
 	}
 
 	if slices.ContainsFunc(report.Machines, func(m machinePlan) bool { return m.Drains }) {

@@ -26,6 +26,18 @@ func (p machinePlan) outcome() string {
 }
 
 func (r *planReport) print(w io.Writer, all bool) {
+	if len(r.Configurations) > 0 {
+		r.printMachines(w, all)
+	}
+	if r.KernelModules != nil {
+		if len(r.Configurations) > 0 {
+			fmt.Fprintln(w)
+		}
+		printModules(w, r.KernelModules)
+	}
+}
+
+func (r *planReport) printMachines(w io.Writer, all bool) {
 	for _, c := range r.Configurations {
 		c.print(w)
 	}

@@ -34,7 +34,7 @@ func (s *server) describeCluster(ctx context.Context, a *attempt, renewal bool) 
 	}
 	var secret corev1.Secret
 	if err = s.live.Get(ctx, fleet.SystemObject(settings.PullSecret), &secret); err == nil {
-		g.PullCredentials, err = fleet.PullCredentials(secret.Data[corev1.DockerConfigJsonKey])
+		g.PullCredentials, err = enroll.PullCredentials(secret.Data[corev1.DockerConfigJsonKey])
 	} else if !apierrors.IsNotFound(err) {
 		// A host that was told of new logins asks only until it has a grant.
 		return g, fmt.Errorf("read the pull secret: %w", err)

@@ -68,6 +68,9 @@ func (s *server) grant(ctx context.Context, a *attempt, req enroll.GrantRequest)
 		if g, err = s.describeCluster(ctx, a, adm.by == "" && !req.Bootstrap); err != nil {
 			return err
 		}
+		if g.ModuleLogins, err = s.moduleLogins(ctx, adm.machine); err != nil {
+			return err
+		}
 		if adm.by != "" {
 			if err := join.commit(ctx, adm); err != nil {
 				return err

@@ -17,6 +17,7 @@ import (
 	"github.com/berth-project/berth/internal/assign"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/egress"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/image/oci"
 )
@@ -110,7 +111,7 @@ func (r reconciler) logins(ctx context.Context, name string) (logins oci.Logins,
 	if err := r.live.Get(ctx, fleet.SystemObject(name), &secret); err != nil {
 		return nil, fmt.Errorf("read the pull secret: %w", err)
 	}
-	credentials, err := fleet.PullCredentials(secret.Data[corev1.DockerConfigJsonKey])
+	credentials, err := enroll.PullCredentials(secret.Data[corev1.DockerConfigJsonKey])
 	if err != nil {
 		return nil, fmt.Errorf("the pull secret %s cannot be used: %w", name, err)
 	}

@@ -12,6 +12,8 @@ type monitor struct {
 	// reason is why QEMU ended, once done is closed.
 	reason string
 	done   chan struct{}
+	// answers has the error, or else nothing, of each call.
+	answers chan string
 }
 
 func dialMonitor(path string) (*monitor, error) {
@@ -19,7 +21,7 @@ func dialMonitor(path string) (*monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &monitor{conn: conn, done: make(chan struct{})}
+	m := &monitor{conn: conn, done: make(chan struct{}), answers: make(chan string, 1)}
 	go m.listen()
 	return m, m.execute("qmp_capabilities")
 }
@@ -31,9 +33,14 @@ func (m *monitor) listen() {
 		var message struct {
 			Event string
 			Data  struct{ Reason string }
+			ID    string
+			Error struct{ Desc string }
 		}
 		if messages.Decode(&message) != nil {
 			return
+		}
+		if message.ID != "" {
+			m.answers <- message.Error.Desc
 		}
 		if message.Event == "SHUTDOWN" {
 			m.reason = message.Data.Reason
@@ -44,6 +51,22 @@ func (m *monitor) listen() {
 func (m *monitor) execute(command string) error {
 	_, err := fmt.Fprintf(m.conn, `{"execute": %q}`, command)
 	return err
+}
+
+// call takes its arguments as JSON, and waits for the answer.
+func (m *monitor) call(command, arguments string) error {
+	if _, err := fmt.Fprintf(m.conn, `{"execute": %q, "arguments": %s, "id": "call"}`, command, arguments); err != nil {
+		return err
+	}
+	select {
+	case <-m.done:
+		return fmt.Errorf("%s: QEMU has ended", command)
+	case refusal := <-m.answers:
+		if refusal != "" {
+			return fmt.Errorf("%s: %s", command, refusal)
+		}
+		return nil
+	}
 }
 
 // wasReset waits for QEMU to end, and tells a reboot from a power-off.

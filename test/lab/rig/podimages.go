@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -94,8 +95,23 @@ func kubeProxyFiles(version string) func(context.Context) (parts.Files, error) {
 		if err := addLinked(files, "bin/nft", filepath.Join(root, "usr/sbin/nft"), root); err != nil {
 			return nil, err
 		}
+		if err := addIptables(files, root); err != nil {
+			return nil, err
+		}
 		return files, addLinked(files, "bin/kube-proxy", filepath.Join(kubernetes, "kube-proxy"), root)
 	}
+}
+
+// addIptables adds the legacy back end alone. The released image has both, and takes that of the kubelet's hint.
+func addIptables(files parts.Files, root string) error {
+	for _, name := range []string{"iptables", "iptables-save", "iptables-restore", "ip6tables", "ip6tables-save", "ip6tables-restore"} {
+		files["bin/"+name] = parts.Entry{Link: "xtables-legacy-multi"}
+	}
+	extensions, err := filepath.Glob(filepath.Join(root, "usr/lib/*-linux-gnu/xtables/*.so"))
+	for _, from := range extensions {
+		err = errors.Join(err, addLinked(files, strings.TrimPrefix(from, root+"/"), from, root))
+	}
+	return errors.Join(err, addLinked(files, "bin/xtables-legacy-multi", filepath.Join(root, "usr/sbin/xtables-legacy-multi"), root))
 }
 
 // addLinked adds a program or library, with those that it needs from a Debian tree. The loader is among them.

@@ -33,6 +33,9 @@ var (
 
 	selinuxPackages = []string{"selinux-policy-default", "auditd"}
 
+	// StoragePackages make a virtual machine a server of NFS and iSCSI, and give it an iscsid and iptables of its own.
+	StoragePackages = []string{"nfs-kernel-server", "tgt", "open-iscsi", "iptables"}
+
 	// FirewallPackages are those of a host with firewalld and ufw.
 	FirewallPackages = []string{"firewalld", "ufw"}
 )
@@ -86,7 +89,10 @@ func PrepareLong(ctx context.Context) error {
 
 // PrepareVM adds to the cache what only the longer tests in virtual machines need.
 func PrepareVM(ctx context.Context) error {
-	if _, err := with(vmTree, selinuxPackages).Dir(ctx); err != nil {
+	if err := buildTrees(ctx, with(vmTree, selinuxPackages), with(vmTree, StoragePackages)); err != nil {
+		return err
+	}
+	if _, err := headersTree(ctx); err != nil {
 		return err
 	}
 	if _, err := HostImage(ctx); err != nil {

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -35,10 +36,28 @@ func (v *vm) powerOn() (*Process, error) {
 		args = append(args, "-drive", "if=pflash,format=raw,readonly=on,file="+ovmf("CODE", false), "-drive", "if=pflash,format=raw,snapshot=on,file="+ovmf("VARS", false))
 	}
 	return v.cluster.run.startIn(v.cluster.net, qemu, append(args,
-		"-serial", "stdio", "-device", v.card(),
+		"-serial", "stdio", "-device", v.card(), "-qmp", "unix:"+v.path("qmp")+",server=on,wait=off",
+		// A bridge is where devices can be plugged in.
+		"-device", "pci-bridge,id=slots,chassis_nr=1",
 		"-kernel", filepath.Join(v.tree, "vmlinuz"), "-append", v.kernelArgs(), "-smbios", "type=1,serial="+v.Serial,
 		// The disk need not outlive this machine, only QEMU. The kernel has NVMe built in, so it needs no initramfs.
 		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file="+v.path("disk"), "-device", "nvme,drive=disk,serial=lab")...)
+}
+
+// PlugInDisk gives a running virtual machine a blank disk.
+func (h *Host) PlugInDisk(serial string, size int64) error {
+	file := h.path("disk-" + serial)
+	if err := errors.Join(os.WriteFile(file, nil, 0o644), os.Truncate(file, size)); err != nil {
+		return err
+	}
+	m, err := dialMonitor(h.path("qmp"))
+	if err != nil {
+		return err
+	}
+	defer m.conn.Close()
+	return errors.Join(
+		m.call("blockdev-add", fmt.Sprintf(`{"driver": "file", "node-name": %q, "filename": %q}`, serial, file)),
+		m.call("device_add", fmt.Sprintf(`{"driver": "virtio-blk-pci", "bus": "slots", "drive": %q, "serial": %[1]q}`, serial)))
 }
 
 // connect makes the tap and starts the TPM. It returns the arguments that every virtual machine has.

@@ -64,7 +64,7 @@ spec:
         - --conntrack-max-per-core=0
         {{- template "env" .}}
         securityContext: {privileged: true}
-        # The same mounts as in a kubeadm cluster, though this mode uses neither.
+        # The same mounts as in a kubeadm cluster, though only the iptables mode uses them.
         volumeMounts:
         - {name: xtables-lock, mountPath: /run/xtables.lock}
         - {name: modules, mountPath: /lib/modules, readOnly: true}

@@ -1,17 +1,15 @@
-package fleet
+package enroll
 
 import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/berth-project/berth/internal/enroll"
 )
 
 func TestPullCredentials(t *testing.T) {
 	got, err := PullCredentials([]byte("\ufeff" + `{"auths": {"https://B.example/v1/": {"auth": "dTpwOnE="},` + "\r\n" +
 		`"a.example:5000": {"username": "x", "password": "y"}}}`))
-	want := []enroll.PullCredential{{Registry: "a.example:5000", Username: "x", Password: "y"}, {Registry: "b.example", Username: "u", Password: "p:q"}}
+	want := []PullCredential{{Registry: "a.example:5000", Username: "x", Password: "y"}, {Registry: "b.example", Username: "u", Password: "p:q"}}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}

@@ -1,4 +1,4 @@
-package fleet
+package enroll
 
 import (
 	"bytes"
@@ -9,21 +9,17 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/berth-project/berth/internal/enroll"
 )
 
 // PullCredentials reads a Docker config. Its errors never quote it.
-func PullCredentials(config []byte) ([]enroll.PullCredential, error) {
+func PullCredentials(config []byte) ([]PullCredential, error) {
 	var parsed struct {
 		Auths map[string]struct{ Username, Password, Auth string }
 	}
 	if json.Unmarshal(bytes.TrimPrefix(config, []byte("\ufeff")), &parsed) != nil || len(parsed.Auths) == 0 {
-		return nil, errors.New("it has no " + corev1.DockerConfigJsonKey + " with logins")
+		return nil, errors.New("it has no .dockerconfigjson with logins")
 	}
-	var credentials []enroll.PullCredential
+	var credentials []PullCredential
 	for _, address := range slices.Sorted(maps.Keys(parsed.Auths)) {
 		login := parsed.Auths[address]
 		registry, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(address), "https://"), "http://"), "/")
@@ -37,7 +33,7 @@ func PullCredentials(config []byte) ([]enroll.PullCredential, error) {
 		if login.Password == "" {
 			continue
 		}
-		credentials = append(credentials, enroll.PullCredential{Registry: registry, Username: login.Username, Password: login.Password})
+		credentials = append(credentials, PullCredential{Registry: registry, Username: login.Username, Password: login.Password})
 	}
 	if len(credentials) == 0 {
 		return nil, errors.New("none of its logins has a password; hosts cannot use a credsStore or an identitytoken")

@@ -23,8 +23,9 @@ func TestHostMountsAreJudgedByWhereTheyLead(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	var absent []string
 	mount := func(name string) ([]nspawn.Bind, error) {
-		return hostBinds(hostpath.State(filepath.Join(dir, "state")), []node.HostMount{{Host: filepath.Join(dir, name), Machine: "/data"}})
+		return bindsWithout(absent, hostpath.State(filepath.Join(dir, "state")), []node.HostMount{{Host: filepath.Join(dir, name), Machine: "/data"}})
 	}
 	want := []nspawn.Bind{{Host: filepath.Join(dir, "disk/data"), Machine: "/data", Writable: true}}
 	if got, err := mount("to-data"); err != nil || !slices.Equal(got, want) {
@@ -33,6 +34,12 @@ func TestHostMountsAreJudgedByWhereTheyLead(t *testing.T) {
 	for name, says := range map[string]string{"missing": "no such file or folder", "to-store": "Berth's own", "disk": "Berth's own"} {
 		if _, err := mount(name); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: %v", name, err)
+		}
+	}
+	for name, waits := range map[string]bool{"disk/data": true, "to-data": true, "disk/berth/data/root/var": true, "disk/data/below": false, "other": false} {
+		absent = []string{filepath.Join(dir, name)}
+		if _, err := mount("to-data"); (err != nil) != waits {
+			t.Errorf("with no disk at %s: %v", name, err)
 		}
 	}
 }

@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/image"
+	"github.com/berth-project/berth/internal/kmod"
+	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/status"
+	"github.com/berth-project/berth/nspawn"
+)
+
+// storedModule returns a build together with its image, if that is among these.
+func storedModule(state hostpath.State, b node.ModuleBuild, images []image.Image) (kmod.Module, bool) {
+	i := slices.IndexFunc(images, func(img image.Image) bool { return img.Ref == b.Image })
+	if i < 0 {
+		return kmod.Module{ModuleBuild: b}, false
+	}
+	return kmod.Module{ModuleBuild: b, Digest: images[i].Digest, Open: func(use func(string) error) error {
+		layers, err := layersOf(state, images[i])
+		if err != nil {
+			return err
+		}
+		return nspawn.ExamineImage(layers, func(tree nspawn.Tree) error { return use(tree.Dir()) })
+	}}, true
+}
+
+// loadableModules are those for which the store has an image for the running kernel.
+func (c *commit) loadableModules(state hostpath.State) (modules []kmod.Module) {
+	for _, wanted := range c.Spec.KernelModules {
+		if m, stored := storedModule(state, wanted.For(thisHost.Kernel()), c.Modules); stored {
+			modules = append(modules, m)
+		}
+	}
+	return modules
+}
+
+// pullModules fetches a spec's modules for the running kernel, and rejects any that could not be loaded.
+func pullModules(ctx context.Context, state hostpath.State, link *controllerlink.Link, spec node.Spec, show func(string)) (images []image.Image, err error) {
+	for _, wanted := range spec.KernelModules {
+		b := wanted.For(thisHost.Kernel())
+		if b.Image == "" {
+			return nil, unusableModule(b, b.Unmapped())
+		}
+		img, err := pullModule(ctx, state, link, spec, wanted, b.Image, show)
+		if err != nil {
+			return nil, err
+		}
+		m, _ := storedModule(state, b, []image.Image{img})
+		if err := m.Open(func(root string) error { return unusableModule(b, kmod.Check(ctx, b, root)) }); err != nil {
+			return nil, err
+		}
+		images = append(images, img)
+	}
+	return images, nil
+}
+
+func unusableModule(b node.ModuleBuild, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return newProblem(reasonModuleUnusable, needsPerson, "kernel module %s: %v", b.Name, cause)
+}
+
+func pullModule(ctx context.Context, state hostpath.State, link *controllerlink.Link, spec node.Spec, m node.KernelModule, ref string,
+	show func(string),
+) (image.Image, error) {
+	var hint string
+	if m.PullSecret != "" {
+		// The last grant may be older than the version or the Secret. Without the controller, it has to do.
+		renewal := link.Renew(ctx)
+		logins := link.Credential().Grant.ModuleLogins[m.PullSecret]
+		if len(logins) == 0 && renewal != nil {
+			return image.Image{}, fmt.Errorf("asking for the logins of kernel module %s: %w", m.Name, renewal)
+		}
+		if len(logins) == 0 {
+			hint = fmt.Sprintf("; berth-system has no Secret %s of the type kubernetes.io/dockerconfigjson with a login", m.PullSecret)
+		}
+		var own []node.Login
+		for _, login := range logins {
+			own = append(own, node.Login(login))
+		}
+		spec.Live.Logins = append(own, spec.Live.Logins...)
+	}
+	spec.Image, spec.ImageDigest = ref, ""
+	img, err := pullImage(ctx, state, spec, show)
+	if err != nil {
+		return img, fmt.Errorf("kernel module %s: %w%s", m.Name, err, hint)
+	}
+	return img, nil
+}
+
+// moduleStates says how each of the committed modules fares. pullErr is why an image may be missing.
+func (c *commit) moduleStates(state hostpath.State, pullErr error) (states []v1alpha3.KernelModuleStatus) {
+	if len(c.Spec.KernelModules) == 0 {
+		return nil
+	}
+	records, readErr := kmod.Records()
+	for _, wanted := range c.Spec.KernelModules {
+		m, stored := storedModule(state, wanted.For(thisHost.Kernel()), c.Modules)
+		s := v1alpha3.KernelModuleStatus{Name: m.Name, State: v1alpha3.ModuleFailed, Image: m.Image, ImageDigest: m.Digest}
+		i := slices.IndexFunc(records, func(r *kmod.Record) bool { return r.Name == m.Name })
+		version, loaded := kmod.Loaded(m.Load[len(m.Load)-1])
+		switch {
+		case m.Image == "":
+			s.State, s.Message = v1alpha3.ModuleUnmapped, m.Unmapped().Error()
+		case !stored:
+			s.State, s.Message = v1alpha3.ModulePending, cmp.Or(pullErr, errors.New("its image is being pulled")).Error()
+		case readErr != nil:
+			s.Message = readErr.Error()
+		case i >= 0 && records[i].Failure != "" && records[i].Key != m.Key():
+			s.Message = "the earlier build is still loaded: " + records[i].Failure
+		case i >= 0 && records[i].Failure != "":
+			s.Message = records[i].Failure
+		case i < 0 || !records[i].Done || records[i].Key != m.Key():
+			s.State, s.Message = v1alpha3.ModulePending, "it is loaded when the machine starts"
+		case !loaded:
+			s.Message = "someone has unloaded it; reboot the node"
+		default:
+			s.State, s.Version = v1alpha3.ModuleLoaded, fmt.Sprintf("%.100s", version)
+		}
+		s.Message = clip(s.Message)
+		states = append(states, s)
+	}
+	return states
+}
+
+func moduleProblem(states []v1alpha3.KernelModuleStatus) *status.Problem {
+	for _, s := range states {
+		if s.State != v1alpha3.ModuleLoaded {
+			return newProblem(reasonModuleNotLoaded, s.State != v1alpha3.ModulePending, "kernel module %s: %s", s.Name, s.Message)
+		}
+	}
+	return nil
+}
