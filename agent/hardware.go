@@ -45,10 +45,14 @@ func (d *daemon) surveyHardware(ctx context.Context, asked bool) {
 		found.Systemd = d.hardware.inventory.Systemd
 	}
 	d.hardware = hardware{inventory: &found, at: time.Now()}
-	if d.machine.running.Alive() {
-		if err := describeDevices(found.GPUs); err != nil {
-			slog.Warn("the devices were not described to containerd", "error", err)
-		}
+	if !d.machine.find(ctx) {
+		return
+	}
+	for i, gpu := range found.GPUs {
+		found.GPUs[i].Problem = inventory.Text(nvidiaOffer().Problem(gpu))
+	}
+	if err := describeDevices(found.GPUs); err != nil {
+		slog.Warn("the devices were not described to containerd", "error", err)
 	}
 }
 
@@ -56,6 +60,12 @@ func cdiFile(name string) string { return filepath.Join(hostpath.MachineRuntime,
 
 // nvidiaFailure holds why NVIDIA's GPUs were not described at the machine's start.
 var nvidiaFailure = cdiFile("nvidia.failure")
+
+func nvidiaOffer() devices.Offer {
+	spec, _ := os.ReadFile(cdiFile("nvidia.json"))
+	failure, _ := os.ReadFile(nvidiaFailure)
+	return devices.Offer{Spec: spec, Failure: string(failure)}
+}
 
 func describeDevices(gpus []v1alpha3.GPUInventory) (err error) {
 	for name, spec := range devices.Specs(thisHost.FS, gpus) {
@@ -101,11 +111,7 @@ func gpuProblem(least int) *status.Problem {
 	if least == 0 {
 		return nil
 	}
-	failure, _ := os.ReadFile(nvidiaFailure)
-	if _, err := os.Stat(cdiFile("nvidia.json")); err != nil && len(failure) == 0 {
-		failure = []byte("NVIDIA's driver came after the machine's start; reboot the node")
-	}
-	if err := devices.Require(least, thisHost.GPUs(), string(failure)); err != nil {
+	if err := devices.Require(least, thisHost.GPUs(), nvidiaOffer()); err != nil {
 		return newProblem(reasonGPUsMissing, needsPerson, "%v", err)
 	}
 	return nil

@@ -108,7 +108,7 @@ func (j *join) download(ctx context.Context) (err error) {
 		return nil
 	}
 	if j.contents, err = addPrograms(ctx, j.state, j.spec, j.image, j.serverVersion, j.board.detail); err == nil {
-		j.contents.modules, err = pullModules(ctx, j.state, j.link, j.spec, j.board.detail)
+		j.contents.modules, err = pullModules(ctx, j.state, j.link, j.spec, nil, j.board.detail)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -42,19 +43,27 @@ func (c *commit) loadableModules(state hostpath.State) (modules []kmod.Module) {
 	return modules
 }
 
-// pullModules fetches a spec's modules for the running kernel, and rejects any that could not be loaded.
-func pullModules(ctx context.Context, state hostpath.State, link *controllerlink.Link, spec node.Spec, show func(string)) (images []image.Image, err error) {
+// pullModules fetches a spec's modules for the running kernel, and rejects any that could not be loaded. One that is
+// among those that the machine has now is not held against the new settings: it is the host's kernel that has changed.
+func pullModules(ctx context.Context, state hostpath.State, link *controllerlink.Link, spec node.Spec, now []node.KernelModule,
+	show func(string),
+) (images []image.Image, err error) {
+	kernel := thisHost.Kernel()
 	for _, wanted := range spec.KernelModules {
-		b := wanted.For(thisHost.Kernel())
-		if b.Image == "" {
-			return nil, unusableModule(b, b.Unmapped())
+		b := wanted.For(kernel)
+		img, err := image.Image{}, unusableModule(b, b.Unmapped())
+		if b.Image != "" {
+			img, err = pullModule(ctx, state, link, spec, wanted, b.Image, show)
 		}
-		img, err := pullModule(ctx, state, link, spec, wanted, b.Image, show)
+		if err == nil {
+			m, _ := storedModule(state, b, []image.Image{img})
+			err = m.Open(func(root string) error { return unusableModule(b, kmod.Check(ctx, b, root)) })
+		}
+		unchanged := slices.ContainsFunc(now, func(m node.KernelModule) bool { return reflect.DeepEqual(m.For(kernel), b) })
+		if p := classify(err, ""); p != nil && unchanged && slices.Contains(unfit, p.Reason) {
+			err = newProblem(reasonModuleNotLoaded, needsPerson, "%s", p.Message)
+		}
 		if err != nil {
-			return nil, err
-		}
-		m, _ := storedModule(state, b, []image.Image{img})
-		if err := m.Open(func(root string) error { return unusableModule(b, kmod.Check(ctx, b, root)) }); err != nil {
 			return nil, err
 		}
 		images = append(images, img)
@@ -72,27 +81,27 @@ func unusableModule(b node.ModuleBuild, cause error) error {
 func pullModule(ctx context.Context, state hostpath.State, link *controllerlink.Link, spec node.Spec, m node.KernelModule, ref string,
 	show func(string),
 ) (image.Image, error) {
-	var hint string
-	if m.PullSecret != "" {
-		// The last grant may be older than the version or the Secret. Without the controller, it has to do.
-		renewal := link.Renew(ctx)
-		logins := link.Credential().Grant.ModuleLogins[m.PullSecret]
-		if len(logins) == 0 && renewal != nil {
-			return image.Image{}, fmt.Errorf("asking for the logins of kernel module %s: %w", m.Name, renewal)
-		}
-		if len(logins) == 0 {
-			hint = fmt.Sprintf("; berth-system has no Secret %s of the type kubernetes.io/dockerconfigjson with a login", m.PullSecret)
-		}
-		var own []node.Login
-		for _, login := range logins {
-			own = append(own, node.Login(login))
-		}
-		spec.Live.Logins = append(own, spec.Live.Logins...)
-	}
 	spec.Image, spec.ImageDigest = ref, ""
-	img, err := pullImage(ctx, state, spec, show)
+	pull := func() (image.Image, error) {
+		with := spec
+		for _, login := range slices.Backward(link.Credential().Grant.ModuleLogins[m.PullSecret]) {
+			with.Live.Logins = slices.Concat([]node.Login{node.Login(login)}, with.Live.Logins)
+		}
+		return pullImage(ctx, state, with, show)
+	}
+	lacksLogins := func() bool { return m.PullSecret != "" && len(link.Credential().Grant.ModuleLogins[m.PullSecret]) == 0 }
+	img, err := pull()
+	// The last grant may be older than the version or the Secret. To a stranger, some registries deny that an image exists.
+	if (m.PullSecret != "" && errors.Is(err, image.ErrDenied)) || (err != nil && lacksLogins()) {
+		if err := link.Renew(ctx); err != nil {
+			return img, fmt.Errorf("asking for the logins of kernel module %s: %w", m.Name, err)
+		}
+		if img, err = pull(); err != nil && lacksLogins() {
+			err = fmt.Errorf("%w; berth-system has no Secret %s of the type kubernetes.io/dockerconfigjson with a login", err, m.PullSecret)
+		}
+	}
 	if err != nil {
-		return img, fmt.Errorf("kernel module %s: %w%s", m.Name, err, hint)
+		return img, fmt.Errorf("kernel module %s: %w", m.Name, err)
 	}
 	return img, nil
 }
@@ -120,11 +129,16 @@ func (c *commit) moduleStates(state hostpath.State, pullErr error) (states []v1a
 		case i >= 0 && records[i].Failure != "":
 			s.Message = records[i].Failure
 		case i < 0 || !records[i].Done || records[i].Key != m.Key():
-			s.State, s.Message = v1alpha3.ModulePending, "it is loaded when the machine starts"
+			s.State, s.Message = v1alpha3.ModulePending, "it is loaded when the machine starts; reboot the node if that runs"
 		case !loaded:
 			s.Message = "someone has unloaded it; reboot the node"
 		default:
 			s.State, s.Version = v1alpha3.ModuleLoaded, fmt.Sprintf("%.100s", version)
+			for _, kernel := range thisHost.NewKernels() {
+				if _, stored := storedModule(state, wanted.For(kernel), c.Modules); !stored {
+					s.Message = "the host has no image of it for the installed kernel " + kernel
+				}
+			}
 		}
 		s.Message = clip(s.Message)
 		states = append(states, s)

@@ -13,11 +13,8 @@ import (
 	"github.com/berth-project/berth/internal/node"
 )
 
-// How long a pull that has failed is left alone: for the running kernel, and for one that is only installed.
-const (
-	restockPause = time.Minute
-	aheadPause   = 15 * time.Minute
-)
+// restockPause is how long a pull that has failed is left alone. For the running kernel the first pauses are shorter.
+const restockPause = 15 * time.Minute
 
 // moduleStock keeps in the store the modules for the kernels that the host runs or may boot next, so that it needs no
 // registry after an update of its OS.
@@ -27,7 +24,8 @@ type moduleStock struct {
 	// retryAt holds the references that have failed.
 	retryAt map[string]time.Time
 	// err is why the running kernel lacks an image.
-	err error
+	err      error
+	failures int
 }
 
 // modulePull runs beside the loop. Its image and err may be read once done is closed.
@@ -102,9 +100,10 @@ func (d *daemon) takePulledModule(ctx context.Context) {
 	if err == nil && now {
 		err = kmod.Add(ctx, d.state, c.loadableModules(d.state))
 	}
-	pause := aheadPause
+	pause := restockPause
 	if now {
-		s.err, pause = err, restockPause
+		s.err, s.failures = err, s.failures+1
+		pause = min(time.Duration(s.failures)*time.Minute, pause)
 	}
 	if err != nil {
 		slog.Warn("a kernel module's image is not ready", "image", p.ref, "error", err)

@@ -172,13 +172,14 @@ func (r *runner) startFetch(ctx context.Context, next commit, cost v1alpha3.Disr
 	b := &background{began: time.Now(), cancel: cancel, done: make(chan struct{})}
 	show := func(text string) { b.progress.Store(&text) }
 	show(next.Spec.Image)
+	modules := r.machine.committed.Spec.KernelModules
 	go func() {
 		img, err := pullImage(ctx, r.state, next.Spec, show)
 		if err == nil {
 			b.contents, err = addPrograms(ctx, r.state, next.Spec, img, apiServer, show)
 		}
 		if err == nil && cost == v1alpha3.DisruptionRepave {
-			b.contents.modules, err = pullModules(ctx, r.state, r.link, next.Spec, show)
+			b.contents.modules, err = pullModules(ctx, r.state, r.link, next.Spec, modules, show)
 		}
 		if b.err = err; err != nil && !classify(err, "").NeedsPerson {
 			// The loop would try again at once.

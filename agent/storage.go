@@ -58,7 +58,7 @@ func notMounted(dir string) error {
 func hostSource(m node.HostMount, absent []string) (string, error) {
 	source, err := filepath.EvalSymlinks(m.Host)
 	for _, dir := range absent {
-		if node.Within(m.Host, dir) || (err == nil && node.Within(source, dir)) {
+		if node.Within(m.Host, dir) || (err == nil && node.Overlap(source, dir)) {
 			return "", notMounted(dir)
 		}
 	}

@@ -36,7 +36,7 @@ func TestHostMountsAreJudgedByWhereTheyLead(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	for name, waits := range map[string]bool{"disk/data": true, "to-data": true, "disk/berth/data/root/var": true, "disk/data/below": false, "other": false} {
+	for name, waits := range map[string]bool{"disk/data": true, "to-data": true, "disk/berth/data/root/var": true, "disk/data/below": true, "other": false} {
 		absent = []string{filepath.Join(dir, name)}
 		if _, err := mount("to-data"); (err != nil) != waits {
 			t.Errorf("with no disk at %s: %v", name, err)

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -198,6 +199,11 @@ func (l *Link) obtain(ctx context.Context, bootstrap bool, movedTo string) (*Cre
 		return newCredential(grant, key, l.opts.BootID, time.Now()), nil
 	}
 	grant.ClientCA = cmp.Or(grant.ClientCA, previous.Grant.ClientCA)
+	// The version that the host runs may name a Secret that the desired one no longer does.
+	if held := maps.Clone(previous.Grant.ModuleLogins); held != nil {
+		maps.Copy(held, grant.ModuleLogins)
+		grant.ModuleLogins = held
+	}
 	if grant.LoginsRevision == "" {
 		grant.PullCredentials, grant.LoginsRevision = previous.Grant.PullCredentials, previous.Grant.LoginsRevision
 	}

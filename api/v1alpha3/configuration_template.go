@@ -146,7 +146,7 @@ type HostMount struct {
 	// Keeps the machine from changing it.
 	ReadOnly bool `json:"readOnly,omitempty"`
 	// Keeps the machine from starting until a file system is mounted at hostPath. It always waits for one that the
-	// host's fstab puts there or above.
+	// host's fstab puts there, above or below.
 	RequireMount bool `json:"requireMount,omitempty"`
 }
 

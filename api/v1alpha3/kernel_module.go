@@ -92,7 +92,7 @@ type KernelModuleStatus struct {
 	// The version that the loaded module declares.
 	// +kubebuilder:validation:MaxLength=128
 	Version string `json:"version,omitempty"`
-	// Why it is not loaded.
+	// Why it is not loaded, or would not be after a reboot.
 	// +kubebuilder:validation:MaxLength=1024
 	Message string `json:"message,omitempty"`
 }

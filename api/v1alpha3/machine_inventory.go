@@ -105,4 +105,6 @@ type GPUInventory struct {
 	Model InventoryText `json:"model,omitempty"`
 	// The driver that has claimed it, if one has.
 	Driver InventoryText `json:"driver,omitempty"`
+	// Why Berth does not offer it to pods, although it has its driver.
+	Problem InventoryText `json:"problem,omitempty"`
 }

@@ -100,11 +100,15 @@ func TestRequire(t *testing.T) {
 		{Address: "a", Vendor: inventory.NVIDIA, Driver: "nvidia"}, {Address: "b", Vendor: inventory.NVIDIA, Driver: "nouveau"},
 		{Address: "c", Vendor: inventory.AMD, Driver: "amdgpu"}, {Address: "d", Vendor: inventory.Intel, Driver: "i915"},
 	}
-	if err := Require(2, gpus, ""); err != nil {
+	if err := Require(2, gpus, Offer{Spec: []byte(`"/dev/nvidia0" "/dev/nvidiactl" "/dev/nvidia0"`)}); err != nil {
 		t.Error(err)
 	}
-	const want = "usable GPUs: 1, and agent.minGPUs is 2; no toolkit; b has nouveau for a driver"
-	if err := Require(2, gpus, "no toolkit"); err == nil || err.Error() != want {
-		t.Errorf("got %v", err)
+	for want, offer := range map[string]Offer{
+		"no toolkit; b has nouveau for a driver":              {Failure: "no toolkit"},
+		"b has nouveau for a driver; nvidia-ctk found 0 of 1": {Spec: []byte(`"/dev/nvidiactl"`)},
+	} {
+		if err := Require(2, gpus, offer); err == nil || err.Error() != "usable GPUs: 1, and agent.minGPUs is 2; "+want {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package devices
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,10 +17,11 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/inventory"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/systemd"
 )
 
-// nvidiaLimit is how long NVIDIA's programs may take. They wake each GPU in turn, and hang on a broken one.
-const nvidiaLimit = 90 * time.Second
+// nvidiaLimit is how long nvidia-ctk may take. It wakes each GPU in turn, and hangs on a broken one.
+const nvidiaLimit = time.Minute
 
 // Driver is NVIDIA's driver, as the machine is to see it.
 type Driver struct {
@@ -40,40 +40,16 @@ func HasNVIDIA(gpus []v1alpha3.GPUInventory) bool {
 
 // FindNVIDIA has the host's NVIDIA Container Toolkit describe the GPUs and the driver.
 func FindNVIDIA(ctx context.Context) (Driver, error) {
-	ctx, cancel := context.WithTimeout(ctx, nvidiaLimit)
-	defer cancel()
 	if _, err := exec.LookPath("nvidia-ctk"); err != nil {
 		return Driver{}, errors.New("the host has no nvidia-ctk; install nvidia-container-toolkit-base")
 	}
 	// CUDA makes /dev/nvidia-uvm at its first use, which it cannot do from a pod. Not every driver package has this program.
-	_, _ = runTool(ctx, "nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0")
-	raw, err := runTool(ctx, "nvidia-ctk", "cdi", "generate", "--format=json")
+	_, _ = systemd.RunApart(ctx, nvidiaLimit/2, "nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0")
+	raw, err := systemd.RunApart(ctx, nvidiaLimit, "nvidia-ctk", "cdi", "generate", "--format=json")
 	if err != nil {
 		return Driver{}, err
 	}
 	return moveSpec(raw)
-}
-
-func runTool(ctx context.Context, program string, args ...string) ([]byte, error) {
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	// A process that is stuck in the driver outlives SIGKILL, and the machine must start all the same.
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
-	select {
-	case <-ctx.Done():
-		return nil, fmt.Errorf("%s did not end within %s", program, nvidiaLimit)
-	case err := <-ended:
-		if err != nil {
-			log := strings.TrimSpace(stderr.String())
-			return nil, fmt.Errorf("%s failed (%w): %s", program, err, log[strings.LastIndex(log, "\n")+1:])
-		}
-		return stdout.Bytes(), nil
-	}
 }
 
 // driverRoot are the parts of the host in which NVIDIA's device plugin looks for the driver by itself.

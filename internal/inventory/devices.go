@@ -26,8 +26,8 @@ func (h Host) disks() (disks []v1alpha3.DiskInventory) {
 		}
 		udev := h.read("run/udev/data", "b"+h.read(dir, "dev"))
 		disks = append(disks, v1alpha3.DiskInventory{
-			Name: clean(name), Model: clean(h.read(dir, "device/model")), SizeBytes: number(sectors * sectorSize),
-			Serial:     clean(cmp.Or(h.read(dir, "device/serial"), h.read(dir, "serial"), field(udev, "E:ID_SERIAL_SHORT", "="))),
+			Name: Text(name), Model: Text(h.read(dir, "device/model")), SizeBytes: number(sectors * sectorSize),
+			Serial:     Text(cmp.Or(h.read(dir, "device/serial"), h.read(dir, "serial"), field(udev, "E:ID_SERIAL_SHORT", "="))),
 			Rotational: h.read(dir, "queue/rotational") == "1",
 		})
 	}
@@ -50,7 +50,7 @@ func (h Host) nics() (nics []v1alpha3.NICInventory) {
 		dir := path.Join("sys/class/net", name)
 		if h.exists(dir, "device") && !h.exists(dir, "device/physfn") && len(nics) < v1alpha3.MaxInventoryNICs {
 			nics = append(nics, v1alpha3.NICInventory{
-				Name: clean(name), MAC: clean(h.read(dir, "address")), Driver: h.driver(dir + "/device"), SpeedMbps: number(whole(h.read(dir, "speed"))),
+				Name: Text(name), MAC: Text(h.read(dir, "address")), Driver: h.driver(dir + "/device"), SpeedMbps: number(whole(h.read(dir, "speed"))),
 			})
 		}
 	}
@@ -79,9 +79,9 @@ func (h Host) GPUs() (gpus []v1alpha3.GPUInventory) {
 		vendor := h.read(dir, "vendor")
 		if maker := gpuMakers[vendor]; maker == AMD || (maker != "" && display) {
 			gpus = append(gpus, v1alpha3.GPUInventory{
-				Address: clean(address), Vendor: maker, Driver: h.driver(dir),
-				ID:    clean(strings.ReplaceAll(vendor+":"+h.read(dir, "device"), "0x", "")),
-				Model: clean(cmp.Or(field(h.read("proc/driver/nvidia/gpus", address, "information"), "Model", ":"), h.read(dir, "product_name"))),
+				Address: Text(address), Vendor: maker, Driver: h.driver(dir),
+				ID:    Text(strings.ReplaceAll(vendor+":"+h.read(dir, "device"), "0x", "")),
+				Model: Text(cmp.Or(field(h.read("proc/driver/nvidia/gpus", address, "information"), "Model", ":"), h.read(dir, "product_name"))),
 			})
 		}
 	}

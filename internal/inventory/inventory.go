@@ -36,10 +36,10 @@ func (h Host) Read() v1alpha3.Inventory {
 		Disks:       h.disks(),
 		NICs:        h.nics(),
 		GPUs:        gpus[:min(len(gpus), v1alpha3.MaxInventoryGPUs)],
-		OS:          clean(strings.Trim(field(cmp.Or(h.read("etc/os-release"), h.read("usr/lib/os-release")), "PRETTY_NAME", "="), `"'`)),
-		Kernel:      clean(h.Kernel()),
+		OS:          Text(strings.Trim(field(cmp.Or(h.read("etc/os-release"), h.read("usr/lib/os-release")), "PRETTY_NAME", "="), `"'`)),
+		Kernel:      Text(h.Kernel()),
 
-		RebootRequired: reboot != "", RebootReason: clean(reboot),
+		RebootRequired: reboot != "", RebootReason: Text(reboot),
 	}
 }
 
@@ -51,7 +51,7 @@ var placeholders = []string{
 
 func (h Host) firmware(names ...string) text {
 	for _, name := range names {
-		if value := clean(h.read(name)); !slices.Contains(placeholders, strings.ToLower(string(value))) {
+		if value := Text(h.read(name)); !slices.Contains(placeholders, strings.ToLower(string(value))) {
 			return value
 		}
 	}
@@ -66,7 +66,7 @@ func (h Host) CPU() v1alpha3.CPUInventory {
 		cores[h.read(name)], sockets[h.read(path.Dir(name), "physical_package_id")] = true, true
 	}
 	return v1alpha3.CPUInventory{
-		Model: clean(field(h.read("proc/cpuinfo"), "model name", ":")), Architecture: text(runtime.GOARCH),
+		Model: Text(field(h.read("proc/cpuinfo"), "model name", ":")), Architecture: text(runtime.GOARCH),
 		Sockets: number(len(sockets)), Cores: number(len(cores)), Threads: number(len(threads)),
 	}
 }
@@ -98,7 +98,7 @@ func (h Host) link(elem ...string) string {
 
 func (h Host) driver(device string) text {
 	if target := h.link(device, "driver"); target != "" {
-		return clean(path.Base(target))
+		return Text(path.Base(target))
 	}
 	return ""
 }
@@ -130,8 +130,8 @@ func whole(digits string) int64 {
 	return max(n, 0)
 }
 
-// clean makes a short line of text of whatever firmware has written.
-func clean(raw string) text {
+// Text makes a short line of text of whatever firmware has written.
+func Text(raw string) text {
 	words := strings.FieldsFunc(strings.ToValidUTF8(raw, " "), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
 	runes := []rune(strings.Join(words, " "))
 	return text(runes[:min(len(runes), v1alpha3.MaxInventoryText)])

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -38,6 +39,9 @@ func Check(ctx context.Context, b node.ModuleBuild, root string) error {
 func plan(ctx context.Context, b node.ModuleBuild, root string) ([]object, error) {
 	if !sysctl.OwnsKernel() {
 		return nil, errors.New("this host is a container, and the kernel is not its own")
+	}
+	if _, err := exec.LookPath("modinfo"); err != nil {
+		return nil, errors.New("the host has no modinfo; install kmod")
 	}
 	if _, err := firmwareDir(b, root); err != nil {
 		return nil, err
@@ -78,7 +82,7 @@ func (p *planner) add(ctx context.Context, name string) error {
 		p.order = append(p.order, o)
 		return nil
 	}
-	magic, err := run(ctx, "modinfo", "--field=vermagic", o.file)
+	magic, err := inform(ctx, "vermagic", o.file)
 	if err != nil || magic == "" {
 		return fmt.Errorf("%s is not a kernel module that the host's modinfo can read", filepath.Base(o.file))
 	}
@@ -86,7 +90,7 @@ func (p *planner) add(ctx context.Context, name string) error {
 	if o.builtFor, _, _ = strings.Cut(magic, " "); o.builtFor != p.kernel && !strings.Contains(magic, " modversions") {
 		return fmt.Errorf("%s was built for the kernel %s, and the host runs %s", name, o.builtFor, p.kernel)
 	}
-	depends, err := run(ctx, "modinfo", "--field=depends", o.file)
+	depends, err := inform(ctx, "depends", o.file)
 	if err != nil {
 		return err
 	}
@@ -100,7 +104,7 @@ func (p *planner) add(ctx context.Context, name string) error {
 }
 
 func hostHas(ctx context.Context, name string) bool {
-	_, err := run(ctx, "modinfo", "--field=name", "--", name)
+	_, err := inform(ctx, "name", name)
 	return err == nil || present(name)
 }
 

@@ -11,22 +11,23 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/systemd"
 )
 
 // toolLimit is how long a module may take to start. Some GPU drivers need most of a minute.
 const toolLimit = 2 * time.Minute
 
-// run runs one of the host's kmod programs, which know how its modules are compressed.
-func run(ctx context.Context, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, toolLimit)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = append(cmd.Environ(), "LC_ALL=C")
-	out, err := cmd.Output()
-	if failure, ok := errors.AsType[*exec.ExitError](err); ok && len(failure.Stderr) > 0 {
-		err = errors.New(strings.TrimSpace(string(failure.Stderr)))
-	}
+// inform asks the host's modinfo, which knows how its modules are compressed.
+func inform(ctx context.Context, field, module string) (string, error) {
+	out, err := exec.CommandContext(ctx, "modinfo", "--field="+field, "--", module).Output()
 	return strings.TrimSpace(string(out)), err
+}
+
+// probe loads one of the host's own modules.
+func probe(ctx context.Context, name string) error {
+	_, err := systemd.RunApart(ctx, toolLimit, "modprobe", "--", name)
+	return err
 }
 
 // present reports whether a module is loaded or built in.
@@ -35,11 +36,11 @@ func present(name string) bool {
 	return err == nil
 }
 
-// Loaded reports whether a module is loaded, and the version that it declares.
+// Loaded reports whether a module has started, and the version that it declares.
 func Loaded(name string) (version string, loaded bool) {
-	_, err := os.Stat(filepath.Join("/sys/module", name, "initstate"))
+	state, _ := os.ReadFile(filepath.Join("/sys/module", name, "initstate"))
 	raw, _ := os.ReadFile(filepath.Join("/sys/module", name, "version"))
-	return strings.TrimSpace(string(raw)), err == nil
+	return strings.TrimSpace(string(raw)), string(state) == "live\n"
 }
 
 func insert(ctx context.Context, o object, kernel string, parameters []string) error {
@@ -53,7 +54,7 @@ func insert(ctx context.Context, o object, kernel string, parameters []string) e
 	}
 	log := openKernelLog()
 	defer log.close()
-	_, err := run(ctx, "insmod", args...)
+	_, err := systemd.RunApart(ctx, toolLimit, "insmod", args...)
 	if err == nil {
 		return nil
 	}

@@ -98,8 +98,9 @@ func Replace(ctx context.Context, state hostpath.State, wanted []Module) error {
 	})
 }
 
-// Add loads those of these modules that have no record yet, and disturbs no other.
+// Add loads those of these modules that have no record yet, unless that would take a driver from under running pods.
 func Add(ctx context.Context, state hostpath.State, wanted []Module) error {
+	wanted = slices.DeleteFunc(slices.Clone(wanted), func(m Module) bool { return slices.ContainsFunc(m.Remove, present) })
 	return change(ctx, state, func(l *loader) { l.loadAll(ctx, wanted) })
 }
 
@@ -110,7 +111,7 @@ func UnloadAll(ctx context.Context, state hostpath.State) (left []string, err er
 	}
 	records, err := Records()
 	for _, r := range records {
-		left = append(left, fmt.Sprintf("The kernel module %s stays loaded until the host reboots: %s.", r.Name, r.Failure))
+		left = append(left, fmt.Sprintf("The kernel module %s is not undone until the host reboots: %s.", r.Name, r.Failure))
 	}
 	return left, err
 }
@@ -133,11 +134,13 @@ func undo(ctx context.Context, r *Record) error {
 		r.Inserted, r.Done = r.Inserted[:len(r.Inserted)-1], false
 	}
 	for _, name := range slices.Backward(r.Removed) {
-		if _, err := run(ctx, "modprobe", "--", name); err != nil {
-			slog.Warn("the host's own kernel module did not come back", "module", name, "error", err)
+		// It may be the driver of the host's only network card.
+		if err := probe(context.WithoutCancel(ctx), name); err != nil {
+			return fmt.Errorf("the host's own %s did not come back: %w", name, err)
 		}
+		r.Removed = r.Removed[:len(r.Removed)-1]
 	}
-	r.Removed, r.Firmware = nil, nil
+	r.Firmware = nil
 	return nil
 }
 
@@ -149,6 +152,9 @@ func (l *loader) loadAll(ctx context.Context, wanted []Module) {
 		}
 		r := l.records[i]
 		// Another build that could not be unloaded stays, and a failure stands until the machine's next start.
+		if r.Key != m.Key() && len(r.Inserted) == 0 {
+			r.Key, r.Failure = m.Key(), ""
+		}
 		if r.Key != m.Key() || (r.Failure != "" && !r.Done && len(r.Inserted) == 0) {
 			continue
 		}
@@ -189,11 +195,15 @@ func (l *loader) load(ctx context.Context, r *Record, b node.ModuleBuild, root s
 		switch ours := slices.ContainsFunc(l.records, func(r *Record) bool { return slices.Contains(r.Inserted, o.name) }); {
 		case o.file == "":
 			if !present(o.name) {
-				_, err = run(ctx, "modprobe", "--", o.name)
+				err = probe(ctx, o.name)
 			}
 		case present(o.name) && !ours:
 			err = fmt.Errorf("the host has its own %s loaded or built in; list it in inTreeModulesToRemove", o.name)
-		case !present(o.name):
+		case present(o.name):
+			if _, started := Loaded(o.name); !started {
+				err = fmt.Errorf("%s is stuck in its start; reboot the host", o.name)
+			}
+		default:
 			var parameters []string
 			if o.name == b.Load[len(b.Load)-1] {
 				parameters = b.Parameters

@@ -65,7 +65,9 @@ const (
 // early. Far from that it does not matter what the kubelet believes, so most hosts never restart it for this.
 func (m Memory) Misleads(allowedFor int64) bool {
 	missed := m.Hidden() - allowedFor
-	return max(missed, -missed) > tolerated && min(m.Available, m.Available+missed) < evictBelow+max(m.Total/10, 256*mib)
+	// The lower of the two views. The pods' cache moves them apart a little all the time.
+	left := min(m.Available, m.Available+missed)
+	return max(missed, -missed) > max(tolerated, left/2) && left < evictBelow+min(max((m.Total-m.HugePages)/10, 256*mib), 4096*mib)
 }
 
 // EvictionFile has the kubelet allow for hidden memory. It is a soft threshold, because a hard one would also be taken

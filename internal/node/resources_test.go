@@ -40,6 +40,7 @@ func TestTheKubeletIsToldOnlyWhenItMatters(t *testing.T) {
 		"plenty is left":              {4000, 1000, 0, false},
 		"the host has taken the rest": {500, 1000, 0, true},
 		"and the kubelet knows":       {500, 1000, 6450, false},
+		"the cache has moved a bit":   {900, 1000, 5800, false},
 		"the host has let go":         {6500, 1000, 6450, true},
 		"pods have taken the rest":    {300, 7650, 0, false},
 	} {

@@ -405,7 +405,7 @@ spec:
                             requireMount:
                               description: |-
                                 Keeps the machine from starting until a file system is mounted at hostPath. It always waits for one that the
-                                host's fstab puts there or above.
+                                host's fstab puts there, above or below.
                               type: boolean
                           required:
                           - hostPath

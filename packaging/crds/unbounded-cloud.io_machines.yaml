@@ -1050,7 +1050,8 @@ spec:
                           maxLength: 135
                           type: string
                         message:
-                          description: Why it is not loaded.
+                          description: Why it is not loaded, or would not be after
+                            a reboot.
                           maxLength: 1024
                           type: string
                         name:
@@ -1339,6 +1340,11 @@ spec:
                           type: string
                         model:
                           description: Its product name, where the driver tells it.
+                          maxLength: 128
+                          type: string
+                        problem:
+                          description: Why Berth does not offer it to pods, although
+                            it has its driver.
                           maxLength: 128
                           type: string
                         vendor:

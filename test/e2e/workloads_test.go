@@ -109,7 +109,8 @@ printf '#!/bin/sh\ntouch /run/hooked\n' >/opt/driver/hook
 cat >/usr/local/bin/nvidia-ctk <<'END'
 #!/bin/sh
 [ "$*" = "cdi generate --format=json" ] && [ ! -e /run/broken ] || { echo "failed to initialize NVML: Driver/library version mismatch" >&2; exit 1; }
-echo '{"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "0", "containerEdits": {"env": ["GPU=0"]}}], "containerEdits": {
+echo '{"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "0", "containerEdits": {"env": ["GPU=0"],
+  "deviceNodes": [{"path": "/dev/nvidia0", "hostPath": "/dev/zero"}]}}], "containerEdits": {
   "hooks": [{"hookName": "createRuntime", "path": "/opt/driver/hook"}],
   "mounts": [{"hostPath": "/usr/lib/libcuda.so.1", "containerPath": "/lib/libcuda.so.1", "options": ["ro", "bind"]}]}}'
 END
@@ -126,7 +127,7 @@ func TestGPUs(t *testing.T) {
 		t.Errorf("the inventory has %+v", gpus)
 	}
 	pod := f.RunPodWithDevice(t, h.Name(), "nvidia.com/gpu=0")
-	wantText(t, "the pod's view", f.Exec(pod, "sh", "-c", "echo GPU $GPU; cat /lib/libcuda.so.1").String(), "GPU 0", "the library")
+	wantText(t, "the pod's view", f.Exec(pod, "sh", "-c", "echo GPU $GPU; [ -c /dev/nvidia0 ] && cat /lib/libcuda.so.1").String(), "GPU 0", "the library")
 	wantSuccess(t, h.Berth("shell", "ls", "/run/hooked"))
 
 	f.edit(func(s *spec) { s.Template.Agent.MinGPUs = 2 })

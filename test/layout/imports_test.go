@@ -58,7 +58,7 @@ var allowed = map[string]string{
 		internal/metal/order internal/node internal/operation internal/resolve internal/rollout
 		internal/trust packaging/installscript packaging/manifests tpm`,
 	"internal/cri":      ``,
-	"internal/devices":  `api/v1alpha3 internal/inventory internal/node`,
+	"internal/devices":  `api/v1alpha3 internal/inventory internal/node internal/systemd`,
 	"internal/dispatch": `api/v1alpha3 internal/fleet`,
 	"internal/durable":  ``,
 	"internal/egress":   ``,
@@ -82,7 +82,7 @@ var allowed = map[string]string{
 	"internal/inventory":      `api/v1alpha3 internal/node`,
 	"internal/isolated":       ``,
 	"internal/jointoken":      `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
-	"internal/kmod":           `internal/durable internal/hostpath internal/lockfile internal/node internal/sysctl`,
+	"internal/kmod":           `internal/durable internal/hostpath internal/lockfile internal/node internal/sysctl internal/systemd`,
 	"internal/ledger":         `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
 	"internal/lockfile":       ``,
 	"internal/metal": `api/v1alpha3 internal/bootimage internal/clusterconfig internal/config internal/egress

@@ -46,7 +46,7 @@ func TestKernelModules(t *testing.T) {
 	configure("hello-1", anyKernel, "good day")
 	t.Cleanup(func() { c.TryKubectl("", "delete", "mc", "drivers", "--wait=false") })
 
-	h := lab.Host(t, lab.VM())
+	h := lab.Host(t, lab.VM(), lab.Pulled())
 	h.MustRun("modprobe", "dummy")
 	c.Apply(t, fmt.Sprintf("{apiVersion: %s, kind: Machine, metadata: {name: %s, labels: {fleet: drivers}}}", v1alpha3.GroupVersion, h.Name()))
 	h.Join()

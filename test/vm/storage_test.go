@@ -96,4 +96,10 @@ func keepsDisksOverARepave(t *testing.T, h *lab.TestHost) {
 	if got := h.Berth("shell", "sh", "-ec", "cat "+name+"; iscsiadm -m session"); !strings.HasPrefix(got.Stdout, h.ReadFile(name)) || !strings.Contains(got.Stdout, target) {
 		t.Errorf("the machine does not share the host's name and sessions: %s", got)
 	}
+	const second = target + "2"
+	h.MustRun("sh", "-ec", "tgtadm --lld iscsi --tid 2 --op new --mode target -T "+second+"; tgtadm --lld iscsi --tid 2 --op bind --mode target -I ALL")
+	login := h.Berth("shell", "sh", "-ec", "iscsiadm -m discovery -t st -p "+h.IP()+" -o new; iscsiadm -m node -T "+second+" --login")
+	if got := h.MustRun("iscsiadm", "-m", "session"); login.Code != 0 || !strings.Contains(got, second) {
+		t.Errorf("after a login through the host's iscsid (%s), the sessions are:\n%s", login, got)
+	}
 }

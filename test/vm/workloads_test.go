@@ -16,7 +16,7 @@ import (
 // TestWorkloads runs on one node what needs a kernel of its own, since a boot and a join take minutes.
 func TestWorkloads(t *testing.T) {
 	c := lab.NewCluster(t, lab.Kubernetes)
-	h := lab.Host(t, lab.In(c), lab.Serial("SN-4711"), lab.Packages(lab.StoragePackages...))
+	h := lab.Host(t, lab.In(c), lab.Pulled(), lab.Serial("SN-4711"), lab.Packages(lab.StoragePackages...))
 	h.MustRun("sh", "-ec", `systemctl disable --now iscsid.socket iscsid.service open-iscsi.service
 		echo 8 >/proc/sys/vm/nr_hugepages
 		iptables-legacy --append INPUT --source 192.0.2.1 --jump DROP`)

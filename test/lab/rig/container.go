@@ -57,7 +57,7 @@ func (c *container) install(ctx context.Context) (err error) {
 	case c.StateDisk > 0:
 		return c.mountStateDisk(0, c.StateDisk)
 	case c.Pulled:
-		return c.linkStore()
+		return c.linkStore(c.StateDir())
 	}
 	return nil
 }

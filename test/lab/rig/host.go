@@ -37,7 +37,7 @@ type HostOptions struct {
 	SELinux bool
 	// StateDisk, in bytes, gives a container host a file system of that size at /var/lib/berth.
 	StateDisk int64
-	// Pulled gives a container host without a StateDisk the default node image in its store.
+	// Pulled gives a host without a StateDisk the default node image in its store.
 	Pulled bool
 	// Packages are more Debian packages that the host has. Each list makes a tree of its own in the cache.
 	Packages []string

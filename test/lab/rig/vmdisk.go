@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+
+	"github.com/berth-project/berth/internal/hostpath"
 )
 
 const ignitePath = "/usr/local/sbin/ignite.sh"
@@ -32,6 +34,11 @@ func (v *vm) install(ctx context.Context) (err error) {
 	}
 	if err := errors.Join(v.addGuest(), v.addCloudInit(), v.addIgnition()); err != nil {
 		return err
+	}
+	if v.Pulled {
+		if err := v.linkStore(v.path("upper", string(hostpath.DefaultState))); err != nil {
+			return err
+		}
 	}
 	script, err := files.ReadFile("files/mkdisk.sh")
 	if err != nil {
