@@ -20,7 +20,7 @@ TEST := $(GO) test -vet=off -count=1
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install dist images test test-boot test-api test-unit test-long test-vm fuzz bench lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-boot test-api test-unit test-long test-cri test-vm fuzz bench lab lint generate check-generated demo demo-down
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -68,11 +68,15 @@ test-api:
 	$(TEST) -parallel 3 -timeout 15m ./test/api
 
 test-unit:
-	$(GO) test -vet=off $$(go list ./... | grep -Ev '/test/(api|bench|e2e|lab|vm)|/netbootimage')
+	$(GO) test -vet=off $$(go list ./... | grep -Ev '/test/(api|bench|cri|e2e|lab|vm)|/netbootimage')
 
 test-long:
 	$(GO) run ./test/lab/prepare -long
 	$(TEST) -timeout 40m -run '$(LONG)' ./test/e2e
+
+test-cri:
+	$(GO) run ./test/lab/prepare -cri
+	$(TEST) -v -timeout 20m ./test/cri
 
 test-vm:
 	$(GO) run ./test/lab/prepare -vm

@@ -27,6 +27,7 @@ var (
 
 	imagesOnly = flag.Bool("images", false, "install only what building the images needs")
 	long       = flag.Bool("long", false, "also fetch what only make test-long needs")
+	cri        = flag.Bool("cri", false, "also fetch what only make test-cri needs")
 	vm         = flag.Bool("vm", false, "also fetch what only make test-vm needs")
 )
 
@@ -52,6 +53,9 @@ func prepare(ctx context.Context) error {
 	err := rig.Prepare(ctx)
 	if err == nil && *long {
 		err = rig.PrepareLong(ctx)
+	}
+	if err == nil && *cri {
+		err = rig.PrepareCRI(ctx)
 	}
 	if err == nil && *vm {
 		err = rig.PrepareVM(ctx)
