@@ -41,7 +41,7 @@ spec: {volumeName: raw, volumeMode: Block, accessModes: [ReadWriteOnce], resourc
 const mountDisk = `disk=/dev/disk/by-id/virtio-DATA
 until [ -e $disk ]; do sleep 1; done
 grep -q ID_SERIAL=DATA /run/udev/data/b$(cat /sys/block/$(basename $(readlink $disk))/dev)
-nsenter -t 1 -m sh -c "blkid $disk || mkfs.ext4 -q $disk"
+nsenter -t 1 -m /usr/bin/sh -c "/usr/sbin/blkid $disk || /usr/sbin/mkfs.ext4 -q $disk"
 mkdir -p /volumes/data
 mount -t ext4 $disk /volumes/data`
 

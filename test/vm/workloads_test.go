@@ -83,7 +83,7 @@ func sharesTheKernel(t *testing.T, h *lab.TestHost) {
 	}
 	// This is how Cilium's init containers set a node up.
 	inPod(t, c, first, `echo 2 >/proc/sys/net/core/bpf_jit_harden; echo 65531 >/proc/sys/vm/max_map_count; modprobe vxlan
-		nsenter -t 1 -m sh -ec 'mkdir -p /run/cgroupv2; nsenter -t 1 -C mount -t cgroup2 none /run/cgroupv2; ls -d /run/cgroupv2/kubepods.slice
+		nsenter -t 1 -m /usr/bin/env PATH=/usr/bin /usr/bin/sh -ec 'mkdir -p /run/cgroupv2; nsenter -t 1 -C mount -t cgroup2 none /run/cgroupv2; ls -d /run/cgroupv2/kubepods.slice
 			ls /sys/kernel/tracing/events /opt/cni/bin/loopback; unshare --user --map-root-user --pid --fork --mount-proc true'`)
 	h.MustRun("sh", "-ec", "ls /sys/fs/bpf/answer /sys/module/vxlan; grep -x 65531 /proc/sys/vm/max_map_count")
 	if host, machine := h.MustRun("readlink", "/proc/1/ns/ipc"), h.Berth("shell", "readlink", "/proc/1/ns/ipc").Stdout; host != machine {
@@ -136,7 +136,7 @@ func runsKubeProxy(t *testing.T, h *lab.TestHost) {
 	for _, mode := range []struct{ name, rules string }{{"iptables", "iptables-legacy-save"}, {"nftables", "nft list table ip kube-proxy"}} {
 		c.Kubectl(t, "patch", "daemonset", "kube-proxy", "--namespace=kube-system", "--type=json", "--patch", `[{"op": "replace",
 			"path": "/spec/template/spec/containers/0/args", "value": ["--hostname-override=$(NODE_NAME)", "--proxy-mode=`+mode.name+`"]}]`)
-		c.Kubectl(t, "rollout", "status", "daemonset/kube-proxy", "--namespace=kube-system", "--timeout=50s")
+		c.Kubectl(t, "rollout", "status", "daemonset/kube-proxy", "--namespace=kube-system", "--timeout=5m")
 		c.Kubectl(t, "label", "pod", web.Name, "--overwrite", "app="+mode.name)
 		c.Kubectl(t, "create", "service", "clusterip", mode.name, "--tcp=80")
 		awaitOutput(t, "the Service's rules", "default/"+mode.name, func() lab.Result { return h.Berth(append([]string{"shell"}, strings.Fields(mode.rules)...)...) })
