@@ -14,9 +14,9 @@ import (
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/kmod"
-	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/residue"
 	"github.com/berth-project/berth/internal/selinux"
 	"github.com/berth-project/berth/nspawn"
@@ -55,12 +55,16 @@ func BootMachine(ctx context.Context, stateDir string) error {
 		return err
 	}
 	if c.Spec.LocalDNS == nil {
-		if err := network.DeleteLink(network.DNSLink); err != nil {
+		if err := errors.Join(network.DeleteLink(network.DNSLink), network.DeleteTable(network.DNSTable)); err != nil {
 			return err
 		}
 	}
 	if err := followNetwork(ctx, state, c); err != nil {
 		return err
+	}
+	// The agent reports it, and tries again.
+	if err := podnet.Restore(ctx, state); err != nil {
+		slog.Warn("the pod network is not whole", "error", err)
 	}
 	driver, err := offerDevices(ctx)
 	if err != nil {
@@ -97,21 +101,13 @@ func iptablesBackEnd() string {
 	return backEnd
 }
 
-// staleSuffix marks, as a file among the runtime files, a unit that has yet to be restarted for a changed one.
-const staleSuffix = ".stale"
-
 // followNetwork brings the LocalDNS addresses and the machine's runtime files in line with the host's network.
 func followNetwork(ctx context.Context, state hostpath.State, c *commit) error {
 	spec := c.Spec
-	if dns := spec.LocalDNS; dns != nil {
-		if err := ledger.Open(state).Record(ledger.Entry{Kind: ledger.KindLink, Name: network.DNSLink}); err != nil {
-			return err
-		}
-		if err := network.HoldAddresses(network.DNSLink, dns.NodeListener, dns.ClusterListener); err != nil {
-			return err
-		}
+	if err := prepareDNS(state, spec.LocalDNS); err != nil {
+		return err
 	}
-	facts, err := findNetwork(ctx, spec.Live, c.NodeIP)
+	facts, err := findNetwork(ctx, spec, c.NodeIP)
 	if err != nil {
 		return err
 	}
@@ -142,8 +138,15 @@ func writeRuntimeFile(f node.RuntimeFile) error {
 		mode = 0o600
 	}
 	if _, err := os.Stat(path); err == nil && !durable.Holds(path, f.Data, mode) {
+		var marks []mark
 		for _, unit := range f.Restart {
-			if err := markStale(unit); err != nil {
+			marks = append(marks, stale(unit))
+		}
+		if f.Reload != "" {
+			marks = append(marks, outdated(f.Reload))
+		}
+		for _, m := range marks {
+			if err := m.set(); err != nil {
 				return err
 			}
 		}
@@ -151,14 +154,19 @@ func writeRuntimeFile(f node.RuntimeFile) error {
 	return durable.WriteFile(path, f.Data, mode)
 }
 
-func findNetwork(ctx context.Context, live node.Live, usual netip.Addr) (node.Network, error) {
-	resolvers, err := network.HostResolvers()
+func findNetwork(ctx context.Context, spec node.Spec, usual netip.Addr) (node.Network, error) {
+	live := spec.Live
+	resolvers, err := network.HostResolvers(spec.LocalDNS.Listeners()...)
 	if err != nil {
 		return node.Network{}, err
 	}
 	n := node.Network{NodeIP: live.NodeIP, Resolvers: resolvers.Servers, Search: resolvers.Search}
 	if len(live.Resolvers) > 0 {
 		n.Resolvers = live.Resolvers
+	}
+	// A host without a link has none, and a new Corefile would cost CoreDNS the cache that it needs most then.
+	if len(n.Resolvers) == 0 && spec.LocalDNS != nil {
+		n.Resolvers = currentUpstreams()
 	}
 	if n.Hosts, err = os.ReadFile("/etc/hosts"); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return n, err

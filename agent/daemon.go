@@ -23,6 +23,7 @@ import (
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/lockfile"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -65,6 +66,7 @@ type daemon struct {
 	collected  bool
 	packaged   packaged
 	operations *runner
+	podNetwork podNetwork
 }
 
 // errExit ends the process without a fault, for systemd to start the agent that is now installed, if there is one.
@@ -122,6 +124,7 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	defer func() { d.machine.node.Stop() }()
 	defer d.operations.endPreparation()
 	defer d.machine.stock.stop()
+	defer d.podNetwork.keeper.Stop()
 
 	var tidied time.Time
 	for asked := true; ; {
@@ -160,6 +163,9 @@ func newDaemon(state hostpath.State) (*daemon, error) {
 		return nil, err
 	}
 	d.operations = &runner{daemon: d, journal: journalled}
+	if d.podNetwork.keeper, err = podnet.NewKeeper(state, d.changed); err != nil {
+		return nil, err
+	}
 	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped())
 	d.link, err = openLink(d.cfg, state, d.changed)
 	return d, err
@@ -211,6 +217,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if !d.operations.holdsMachine() {
 		d.tend(ctx, asked)
 	}
+	d.keepPodNetwork(ctx)
 	if d.trial != nil {
 		d.operations.standTrial(ctx)
 	} else {

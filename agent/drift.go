@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -76,12 +77,19 @@ func (d *daemon) checkDrift(ctx context.Context) {
 // version, and takes on a new version that changes nothing here.
 func (d *daemon) follow(ctx context.Context, m *v1alpha3.Machine) (configuration, node.Spec, error) {
 	// Settings that are not valid under the committed version are reported below, unless the desired one mends them.
+	var refused error
 	if held, err := d.resolve(ctx, d.machine.committed.Configuration, m.Spec); err == nil {
+		if refused = d.machine.checkDNS(ctx, held); refused != nil {
+			held.LocalDNS = d.machine.committed.Spec.LocalDNS
+		}
 		if err := d.machine.setLive(held); err != nil {
 			return configuration{}, node.Spec{}, err
 		}
 	}
 	desired, spec, err := d.wanted(ctx, m)
+	if desired.Ref == d.machine.committed.Configuration.Ref {
+		err = cmp.Or(err, refused)
+	}
 	if now := *d.machine.committed; err == nil && desired.Ref != now.Configuration.Ref && len(now.diff(spec)) == 0 {
 		slog.Info("taking on settings that change nothing on this host", "version", desired)
 		now.Configuration = desired

@@ -128,7 +128,7 @@ func (g *gate) checkServices(ctx context.Context, m *machine) *fault {
 			return &fault{text: err.Error(), local: true}
 		}
 		for _, u := range units {
-			if u.Changing || isStale(u.Name) {
+			if u.Changing || stale(u.Name).isSet() || outdated(u.Name).isSet() {
 				return &fault{text: u.Name + " is being restarted", unit: u.Name, local: true}
 			}
 		}

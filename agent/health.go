@@ -6,7 +6,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -60,17 +59,10 @@ func (m *machine) checkHealth(ctx context.Context) {
 func (m *machine) firstSilent(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	listens := func(network, address string) bool {
-		conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
-		return err == nil && conn.Close() == nil
+	if m.committed.Spec.LocalDNS != nil && m.knockAtDNS(ctx) != nil {
+		return node.CoreDNSUnit
 	}
-	if dns := m.committed.Spec.LocalDNS; dns != nil {
-		// A server of the host's that listens on all addresses would answer too.
-		if m.running.Started(node.CoreDNSUnit).IsZero() || !listens("tcp", netip.AddrPortFrom(dns.ClusterListener, 53).String()) {
-			return node.CoreDNSUnit
-		}
-	}
-	if !listens("unix", m.running.Path(node.ContainerdSocket)) {
+	if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", m.running.Path(node.ContainerdSocket)); err != nil || conn.Close() != nil {
 		return node.ContainerdUnit
 	}
 	if !kubeletHealthy(ctx) {

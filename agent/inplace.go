@@ -23,20 +23,6 @@ func (c commit) inPlace(desired configuration, spec node.Spec) commit {
 	return c
 }
 
-// checkInPlace rejects settings that the running slot's programs cannot serve.
-func checkInPlace(ctx context.Context, state hostpath.State, next *commit) error {
-	dns := next.Spec.LocalDNS
-	if dns == nil || len(dns.RequiredPlugins) == 0 {
-		return nil
-	}
-	return lookAt(ctx, state, next.Image, func(ctx context.Context, tree nspawn.Tree) error {
-		if err := checkPlugins(ctx, tree, dns); err != nil {
-			return unusable(next.Spec.Image, err)
-		}
-		return nil
-	})
-}
-
 // stageKubelet copies the kubelet of these contents to where the running machine can see it, since a mounted overlay
 // takes no further layer, and makes next name it.
 func stageKubelet(ctx context.Context, state hostpath.State, next *commit, c contents) error {

@@ -3,10 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,6 +46,8 @@ type machine struct {
 	lacks   *status.Problem
 	// stock fetches the modules that the commit lacks.
 	stock moduleStock
+	// dnsHungSince is since when CoreDNS has been running without answering.
+	dnsHungSince time.Time
 	// movedAt is since when the node has served on another address than the committed one.
 	movedAt time.Time
 }
@@ -139,33 +138,18 @@ func (m *machine) keepRunning(ctx context.Context) error {
 		return err
 	}
 	for _, unit := range m.committed.Spec.Units() {
-		if !isStale(unit) || stopping(ctx) {
+		if !stale(unit).isSet() || stopping(ctx) {
 			continue
 		}
 		slog.Info("restarting a unit, because a file that it reads at its start has changed", "unit", unit)
 		if err := m.running.RestartUnit(ctx, unit); err != nil {
 			return err
 		}
-		if err := os.Remove(staleMark(unit)); err != nil {
+		if err := stale(unit).clear(); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// staleMark is a file that exists while a unit has yet to be restarted.
-func staleMark(unit string) string { return filepath.Join(hostpath.MachineRuntime, unit+staleSuffix) }
-
-func markStale(unit string) error {
-	if err := os.WriteFile(staleMark(unit), nil, 0o644); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil // The machine has not started in this boot.
-}
-
-func isStale(unit string) bool {
-	_, err := os.Stat(staleMark(unit))
-	return err == nil
+	return m.keepDNS(ctx)
 }
 
 // stopping reports whether someone is stopping the machine. Its services are then meant to be silent.

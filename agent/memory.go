@@ -58,7 +58,7 @@ func (m *machine) allowForHost() error {
 		return nil
 	}
 	slog.Info("telling the kubelet how much memory the host itself uses", "MiB", now.Hidden()>>20, "availableMiB", now.Available>>20)
-	if err := errors.Join(writeRuntimeFile(file), markStale(node.KubeletUnit)); err != nil {
+	if err := errors.Join(writeRuntimeFile(file), stale(node.KubeletUnit).set()); err != nil {
 		return err
 	}
 	return writeRuntimeFile(node.RuntimeFile{Name: allowedForFile, Data: strconv.AppendInt(nil, now.Hidden(), 10)})

@@ -94,7 +94,7 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	defer r.endPreparation()
 	switch {
 	case p.fetch == nil:
-		err = checkInPlace(ctx, r.state, &p.next)
+		err = r.machine.checkDNS(ctx, p.next.Spec)
 	case p.fetch.err != nil:
 		if err = p.fetch.err; time.Since(p.fetch.began) > 2*fetchRetryLimit {
 			r.failingSince = time.Time{} // A slow link that breaks now and then gets there in the end.
@@ -104,7 +104,7 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 		err = stage(ctx, r.state, &p.next, p.fetch.contents)
 	default:
 		if err = stageKubelet(ctx, r.state, &p.next, p.fetch.contents); err == nil {
-			err = checkInPlace(ctx, r.state, &p.next)
+			err = r.machine.checkDNS(ctx, p.next.Spec)
 		}
 	}
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/internal/version"
@@ -26,8 +27,8 @@ type view struct {
 	// node is nil until this boot's kubelet has written it.
 	node *corev1.Node
 	// Each problem may be nil.
-	disk, attempt, machine, lacks, config, renewal, apiServer *status.Problem
-	drift                                                     *controllerlink.Drift
+	disk, attempt, machine, lacks, network, config, renewal, apiServer *status.Problem
+	drift                                                              *controllerlink.Drift
 }
 
 func (d *daemon) view() view {
@@ -41,6 +42,7 @@ func (d *daemon) view() view {
 		attempt:   d.attempt.problem,
 		machine:   cmp.Or(d.machine.problem, classify(errors.Join(d.machine.upkeepErr, d.updateErr), reasonMachineFailed)),
 		lacks:     d.machine.lacks,
+		network:   d.podNetwork.problem(d.link.Machine()),
 		config:    d.configProblem,
 		renewal:   classify(renewal, reasonEnrolmentFailed),
 		apiServer: classify(apiServer, reasonAPIServerUnreachable),
@@ -70,7 +72,8 @@ func (d *daemon) report() {
 		if p, found := d.operations.journal.lastRepave(); found {
 			o.Conditions = append(o.Conditions, nodeUpdated(p))
 		}
-		o.Conditions = append(o.Conditions, d.packaged.conditions()...)
+		o.Agent.Network = d.podNetwork.report.Network
+		o.Conditions = slices.Concat(o.Conditions, d.packaged.conditions(), d.podNetwork.conditions())
 		d.link.Report(o)
 	}
 	d.board.update(func(h *status.Host) {
@@ -147,7 +150,7 @@ func (v view) state() status.State {
 
 // problems lists causes before their effects, and each reason once.
 func (v view) problems() []status.Problem {
-	all := []*status.Problem{v.attempt, v.disk, v.machine, v.lacks, v.config, v.renewal, v.apiServer}
+	all := []*status.Problem{v.attempt, v.disk, v.machine, v.lacks, v.network, v.config, v.renewal, v.apiServer}
 	if v.bootstrapped() {
 		all[0], all[1] = v.disk, v.attempt
 		if v.machine == nil && v.apiServer == nil {
@@ -176,7 +179,7 @@ func (v view) nodeProblem() *status.Problem {
 	}
 	message := ready.Message
 	if strings.Contains(message, "NetworkPluginNotReady") {
-		message = "it has no pod network yet: the cluster's CNI must run on it and write to /etc/cni/net.d"
+		message = "it has no pod network yet: either a Site must give it one, or the cluster's CNI must run on it and write to " + node.CNIConfigDir
 	}
 	return newProblem(reasonNodeNotReady, mayPass, "the Node is not Ready: %s", message)
 }

@@ -107,7 +107,7 @@ func examine(ctx context.Context, tree nspawn.Tree, spec node.Spec) (string, err
 			return "", fmt.Errorf("it has no credential provider %s; add it to the image, or name a file on the host as its program", p.Path())
 		}
 	}
-	if err := checkPlugins(ctx, tree, spec.LocalDNS); err != nil {
+	if err := checkPlugins(ctx, tree.Output, spec.LocalDNS); err != nil {
 		return "", err
 	}
 	return kubeletVersion(ctx, tree)
@@ -119,22 +119,4 @@ func kubeletVersion(ctx context.Context, tree nspawn.Tree) (string, error) {
 		err = errors.New("`kubelet --version` prints no version")
 	}
 	return "v" + version, err
-}
-
-func checkPlugins(ctx context.Context, tree nspawn.Tree, dns *node.LocalDNS) error {
-	if dns == nil || len(dns.RequiredPlugins) == 0 {
-		return nil
-	}
-	out, err := tree.Output(ctx, "coredns", "-plugins")
-	if err != nil {
-		return err
-	}
-	// Older versions put "dns." before each name.
-	have := strings.Fields(strings.ReplaceAll(out, " dns.", " "))
-	for _, plugin := range dns.RequiredPlugins {
-		if !slices.Contains(have, plugin) {
-			return fmt.Errorf("its CoreDNS lacks the plugin %q, which localDNS.requiredPlugins lists", plugin)
-		}
-	}
-	return nil
 }

@@ -92,9 +92,16 @@ func shareISCSI(ctx context.Context) (binds []nspawn.Bind, err error) {
 	if err := os.MkdirAll(lock, 0o700); err != nil {
 		return nil, err
 	}
-	for _, dir := range []string{"/etc/iscsi", "/var/lib/iscsi", lock} {
-		if _, err := os.Stat(dir); err == nil {
-			binds = append(binds, nspawn.Bind{Host: dir, Machine: dir, Writable: true})
+	const settings, records = "/etc/iscsi", "/var/lib/iscsi"
+	hostsRecords := records
+	// Older versions keep their records beside their settings.
+	if _, err := os.Stat(records); err != nil {
+		hostsRecords = settings
+	}
+	for _, bind := range []nspawn.Bind{{Host: settings, Machine: settings}, {Host: hostsRecords, Machine: records}, {Host: lock, Machine: lock}} {
+		if _, err := os.Stat(bind.Host); err == nil {
+			bind.Writable = true
+			binds = append(binds, bind)
 		}
 	}
 	return binds, writeRuntimeFile(node.RuntimeFile{Name: node.HostISCSIFile})

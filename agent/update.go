@@ -202,7 +202,7 @@ func (d *daemon) restoreCheckpoint(ctx context.Context) (err error) {
 	repaved := m.committed.Update.Disruption == v1alpha3.DisruptionRepave
 	if repaved {
 		err = m.stop(ctx)
-	} else if err = markStale(node.KubeletUnit); err == nil && m.find(ctx) {
+	} else if err = stale(node.KubeletUnit).set(); err == nil && m.find(ctx) {
 		err = m.running.StopUnit(ctx, node.KubeletUnit)
 	}
 	if err != nil {

@@ -10,11 +10,13 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/berth-project/berth/internal/cidr"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/firewall"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/residue"
 )
 
@@ -78,6 +80,12 @@ func (p *preflight) firewallNeeds(ctx context.Context) (needs firewall.Needs, jo
 		for _, addresses := range c.Spec.Outside.ClusterRanges {
 			needs.Ranges = append(needs.Ranges, addresses.Masked())
 		}
+		known := cidr.SetOf(needs.Ranges...)
+		for _, pool := range podnet.Pools(p.cfg.State()) {
+			if !known.Covers(pool) {
+				needs.Ranges = append(needs.Ranges, pool)
+			}
+		}
 	}
 	// With no address yet, the commands are for the default zone.
 	needs.Address, _ = network.ChooseNodeIP(ctx, peer, preferred...)
@@ -85,7 +93,7 @@ func (p *preflight) firewallNeeds(ctx context.Context) (needs firewall.Needs, jo
 	return needs, joined
 }
 
-// tunnelPorts are those on which the pod network's VXLAN and GENEVE links take other nodes' packets.
+// tunnelPorts are those on which the pod network's VXLAN and GENEVE links, and Berth's WireGuard link, take other nodes' packets.
 func tunnelPorts() (ports []firewall.Port) {
 	links, _ := netlink.LinkList()
 	for _, link := range links {
@@ -95,6 +103,10 @@ func tunnelPorts() (ports []firewall.Port) {
 			port.Number = tunnel.Port
 		case *netlink.Geneve:
 			port.Number = int(tunnel.Dport)
+		case *netlink.Wireguard:
+			if tunnel.Name == podnet.WireGuardLink {
+				port.Number = podnet.WireGuardPort
+			}
 		}
 		if port.Number != 0 && !slices.Contains(ports, port) {
 			ports = append(ports, port)

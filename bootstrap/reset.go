@@ -40,9 +40,7 @@ func (r *ResetResult) leave(sentences []string, err error) error {
 }
 
 // ofMembership are the parts of the machine's root that belong to one stay in a cluster, and go even if data is kept.
-var ofMembership = []string{"." + node.KubeletPKI, "." + cniConfigDir, "./var/lib/cni", "./var/lib/calico"}
-
-const cniConfigDir = "/etc/cni/net.d"
+var ofMembership = []string{"." + node.KubeletPKI, "." + node.CNIConfigDir, "./var/lib/cni", "./var/lib/calico"}
 
 // The mark is a symbolic link to one of these words, because a full disk still has room for that.
 const markKeep, markPurge = "keep-data", "purge"
@@ -111,7 +109,7 @@ func UndoHost(ctx context.Context, state hostpath.State, purge bool) (r ResetRes
 		return r, err
 	}
 	// This comes before the files, among which is the CNI's configuration.
-	if err := r.leave(residue.Remove(ctx, hostpath.Baseline, filepath.Join(state.Root(), cniConfigDir))); err != nil {
+	if err := r.leave(residue.Remove(ctx, hostpath.Baseline, filepath.Join(state.Root(), node.CNIConfigDir))); err != nil {
 		return r, err
 	}
 	if err := r.leave(kmod.UnloadAll(ctx, state)); err != nil {
@@ -125,7 +123,7 @@ func UndoHost(ctx context.Context, state hostpath.State, purge bool) (r ResetRes
 	if err := r.leave(erase.Below(ctx, state.Root(), ofMembership...)); err != nil {
 		return r, err
 	}
-	doomed := []string{state.Committed(), state.JoinToken(), state.Slots(), state.Store()}
+	doomed := []string{state.Committed(), state.Network(), state.JoinToken(), state.Slots(), state.Store()}
 	if purge {
 		doomed = append(doomed, state.Root())
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/network"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/packaging/units"
 )
 
@@ -23,7 +24,7 @@ func undoLedger(ctx context.Context, state hostpath.State, agent bool) (left []s
 		left = append(left, fmt.Sprintf("Kernel settings stay as they are until the host reboots, because the ledger cannot be read: %v.", err))
 	}
 	lost := slices.DeleteFunc(usualEntries(state), func(usual ledger.Entry) bool {
-		return slices.ContainsFunc(entries, func(e ledger.Entry) bool { return e.Name == usual.Name })
+		return slices.ContainsFunc(entries, func(e ledger.Entry) bool { return e.Kind == usual.Kind && e.Name == usual.Name })
 	})
 	entries = append(entries, lost...)
 	ofAgent := []string{filepath.Join(hostpath.UnitDir, hostpath.AgentUnit), enablingLink(hostpath.AgentUnit), commandLink, otherCommandLink}
@@ -60,9 +61,11 @@ func usualEntries(state hostpath.State) []ledger.Entry {
 	entries := []ledger.Entry{
 		ledger.FileEntry(networkdDropInPath, networkdDropIn),
 		{Kind: ledger.KindLink, Name: network.DNSLink},
+		{Kind: ledger.KindTable, Name: network.DNSTable},
 		ledger.LinkEntry(state.Binary(), commandLink),
 		ledger.LinkEntry(state.Binary(), otherCommandLink),
 	}
+	entries = append(entries, podnet.Entries()...)
 	for _, unit := range []string{hostpath.AgentUnit, hostpath.MachineUnit} {
 		text, _ := units.Render(unit, state)
 		file := filepath.Join(hostpath.UnitDir, unit)

@@ -37,6 +37,7 @@ type api struct {
 	machines   resource[v1alpha3.Machine]
 	operations resource[v1alpha3.MachineOperation]
 	versions   resource[v1alpha3.MachineConfigurationVersion]
+	slices     resource[v1alpha3.SiteNodeSlice]
 	configMaps resource[corev1.ConfigMap]
 	csrs       resource[certificatesv1.CertificateSigningRequest]
 
@@ -64,6 +65,7 @@ func newAPI(proxy egress.Proxy, onRejected func(token string), onChange func()) 
 	a.machines = resource[v1alpha3.Machine]{client: berth, name: "machines"}
 	a.operations = resource[v1alpha3.MachineOperation]{client: berth, name: "machineoperations"}
 	a.versions = resource[v1alpha3.MachineConfigurationVersion]{client: berth, name: "machineconfigurationversions"}
+	a.slices = resource[v1alpha3.SiteNodeSlice]{client: berth, name: "sitenodeslices"}
 	a.configMaps = resource[corev1.ConfigMap]{client: core, name: "configmaps", namespace: clusterconfig.Namespace}
 	a.csrs = resource[certificatesv1.CertificateSigningRequest]{client: certificates, name: "certificatesigningrequests"}
 	return a, errors.Join(coreErr, berthErr, certificatesErr)

@@ -39,8 +39,8 @@ type Options struct {
 	Hardware enroll.Hardware
 	// BootID tells this boot of the host from others. A TPM proves each boot anew.
 	BootID string
-	// Changed is called, from any goroutine, when the credential, the Machine's spec or desired version, an operation,
-	// the cluster's defaults or the link's health changes.
+	// Changed is called, from any goroutine, when the credential, the Machine's spec, Site or desired version, an operation,
+	// the Site's nodes, the cluster's defaults or the link's health changes.
 	Changed func()
 }
 
@@ -56,6 +56,8 @@ type Link struct {
 	left      bool
 	// wake tells Run to look again at the credential, and unreported tells it to look again at the Machine's status.
 	wake, unreported signal
+	// moved says that the Machine may be in another Site.
+	moved signal
 
 	mu         sync.Mutex
 	credential *Credential
@@ -68,13 +70,14 @@ type Link struct {
 	operations  []*v1alpha3.MachineOperation
 	observation *Observation
 	settings    *corev1.ConfigMap
+	slices      *[]v1alpha3.SiteNodeSliceSpec
 	// heard is what had been announced before the last renewal.
 	heard announced
 }
 
 // Open reads the stored credential, if there is one. It needs no network.
 func Open(opts Options) (*Link, error) {
-	l := &Link{opts: opts, state: hostpath.State(opts.StateDir), wake: newSignal(), unreported: newSignal()}
+	l := &Link{opts: opts, state: hostpath.State(opts.StateDir), wake: newSignal(), unreported: newSignal(), moved: newSignal()}
 	var err error
 	if l.api, err = newAPI(opts.Controller.Proxy, l.reject, opts.Changed); err != nil {
 		return nil, err

@@ -35,14 +35,9 @@ func (l *Link) Machine() *v1alpha3.Machine {
 	return l.machine
 }
 
-// watch follows the Machine, its operations and the cluster's defaults.
+// watch follows the Machine, its operations, its Site's nodes and the cluster's defaults.
 func (l *Link) watch(ctx context.Context, credential *Credential) (stop func()) {
-	stopMachine, stopOperations, stopSettings := l.watchMachine(ctx, credential), l.watchOperations(ctx), l.watchSettings(ctx)
-	return func() {
-		stopMachine()
-		stopOperations()
-		stopSettings()
-	}
+	return stopAll(l.watchMachine(ctx, credential), l.watchOperations(ctx), l.watchSettings(ctx), l.watchSite(ctx))
 }
 
 func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop func()) {
@@ -60,6 +55,7 @@ func (l *Link) watchMachine(ctx context.Context, credential *Credential) (stop f
 			l.reject(credential.Grant.Token)
 		}
 		if m == nil || old == nil || m.Generation != old.Generation || !sameAssignment(m.Status, old.Status) {
+			l.moved.send()
 			l.opts.Changed()
 		}
 		l.unreported.send()
@@ -73,9 +69,11 @@ func (l *Link) machineGone(ctx context.Context, credential *Credential) bool {
 }
 
 func sameAssignment(a, b v1alpha3.MachineStatus) bool {
-	const pending = v1alpha3.MachineConditionConfigurationPending
-	return reflect.DeepEqual(a.DesiredConfiguration, b.DesiredConfiguration) &&
-		reflect.DeepEqual(meta.FindStatusCondition(a.Conditions, pending), meta.FindStatusCondition(b.Conditions, pending))
+	same := func(kind string) bool {
+		return reflect.DeepEqual(meta.FindStatusCondition(a.Conditions, kind), meta.FindStatusCondition(b.Conditions, kind))
+	}
+	return reflect.DeepEqual(a.DesiredConfiguration, b.DesiredConfiguration) && reflect.DeepEqual(a.Site, b.Site) &&
+		same(v1alpha3.MachineConditionConfigurationPending) && same(v1alpha3.MachineConditionSiteJoined)
 }
 
 // Observation is the agent's part of the Machine's status.

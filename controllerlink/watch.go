@@ -38,3 +38,11 @@ func only[T any](objects []*T) *T {
 	}
 	return objects[0]
 }
+
+func stopAll(stops ...func()) func() {
+	return func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
+}

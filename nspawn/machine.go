@@ -8,8 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/berth-project/berth/internal/systemd"
@@ -75,7 +77,21 @@ func (m *Machine) Path(path string) string {
 
 // Command prepares a command that runs in the machine as root.
 func (m *Machine) Command(ctx context.Context, args ...string) *exec.Cmd {
-	enter := []string{"--target", strconv.Itoa(m.init), "--all", "--root", "--wd", "--no-fork", "--"}
+	return m.command(ctx, []string{"--all"}, args)
+}
+
+// Rehearsal prepares a command that has the machine's files, and a network of its own in which it can listen on any
+// address and reach none. The end of ctx kills it.
+func (m *Machine) Rehearsal(ctx context.Context, args ...string) *exec.Cmd {
+	const anyAddress = `for v in 4 6; do (echo 1 >/proc/sys/net/ipv$v/ip_nonlocal_bind) 2>/dev/null; done; exec "$@"`
+	cmd := m.command(ctx, []string{"--mount", "--pid", "--uts"}, append([]string{"/bin/sh", "-c", anyAddress, "berth"}, args...))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return cmd
+}
+
+func (m *Machine) command(ctx context.Context, namespaces, args []string) *exec.Cmd {
+	enter := slices.Concat(namespaces, []string{"--target", strconv.Itoa(m.init), "--root", "--wd", "--no-fork", "--"})
 	// A shutdown stops every process for a moment. nsenter would stop itself in turn and never reap its child, which keeps
 	// the machine from ending. This shell is outside the machine's PID namespace, so it must not run a builtin.
 	enter = append(enter, "/bin/sh", "-c", `(exec "$@"); exit`, "berth")
@@ -84,21 +100,38 @@ func (m *Machine) Command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// systemctl runs inside, because the machine's systemd turns away a caller from another PID namespace.
-func (m *Machine) systemctl(ctx context.Context, args ...string) (string, error) {
+// Output runs a program in the machine, and returns what it prints.
+func (m *Machine) Output(ctx context.Context, program string, args ...string) (string, error) {
 	var stderr bytes.Buffer
-	cmd := m.Command(ctx, append([]string{"systemctl"}, args...)...)
+	cmd := m.Command(ctx, append([]string{program}, args...)...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("systemctl %s in the machine: %w", args[0], withOutput(err, stderr.String()))
+		return "", fmt.Errorf("%s in the machine: %w", strings.Join(append([]string{program}, args[:min(len(args), 1)]...), " "), withOutput(err, stderr.String()))
 	}
 	return string(out), nil
+}
+
+// systemctl runs inside, because the machine's systemd turns away a caller from another PID namespace.
+func (m *Machine) systemctl(ctx context.Context, args ...string) (string, error) {
+	return m.Output(ctx, "systemctl", args...)
 }
 
 // RestartUnit queues a restart of one of the machine's units.
 func (m *Machine) RestartUnit(ctx context.Context, unit string) error {
 	_, err := m.systemctl(ctx, "restart", "--no-block", unit)
+	return err
+}
+
+// ReloadUnit has one of the machine's units read its configuration again.
+func (m *Machine) ReloadUnit(ctx context.Context, unit string) error {
+	_, err := m.systemctl(ctx, "reload", unit)
+	return err
+}
+
+// KillUnit kills a unit that would not heed a request to end. Its own settings say whether it starts again.
+func (m *Machine) KillUnit(ctx context.Context, unit string) error {
+	_, err := m.systemctl(ctx, "kill", "--signal=KILL", unit)
 	return err
 }
 

@@ -4,6 +4,8 @@ package v1alpha3
 const (
 	// MachineSiteLabelKey places a Machine, and its Node, in a Site.
 	MachineSiteLabelKey = "unbounded-cloud.io/site"
+	// LabelSiteComponent, on an object that the controller keeps for a Site, names the Site.
+	LabelSiteComponent = "berth.unbounded-cloud.io/for-site"
 	// MCVConfigurationLabelKey, on a MachineConfigurationVersion, names the configuration that it came from.
 	MCVConfigurationLabelKey = "unbounded-cloud.io/machine-configuration"
 	// MCVVersionLabelKey, on a MachineConfigurationVersion, repeats its number for selectors.

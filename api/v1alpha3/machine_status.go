@@ -27,6 +27,8 @@ type MachineStatus struct {
 	Configuration *MachineConfigurationRefStatus `json:"configuration,omitempty"`
 	// The configuration version that the host should run, as the controller has chosen it.
 	DesiredConfiguration *MachineConfigurationRefStatus `json:"desiredConfiguration,omitempty"`
+	// The Site that the Machine belongs to, by its label or its address, as the controller has found.
+	Site *SiteMembership `json:"site,omitempty"`
 	// The UID of the Machine's Node while someone other than Berth has it cordoned. Deleting that Node orders a repave.
 	CordonedNode types.UID `json:"cordonedNode,omitempty"`
 	// The first-boot format that installed the host, as its agent reports it.
@@ -99,6 +101,7 @@ const (
 	ReasonInProgress = "InProgress"
 	ReasonSucceeded  = "Succeeded"
 	ReasonFailed     = "Failed"
+	ReasonWaiting    = "Waiting"
 	// ReasonNoneSelected, on ConfigurationPending, says that the Machine names no configuration and no selector picks it.
 	ReasonNoneSelected = "NoneSelected"
 	// ReasonReset is an agent's last word on AgentBootstrapped, as it leaves its host.
@@ -161,6 +164,8 @@ type AgentStatus struct {
 	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
 	// The address that the kubelet advertises.
 	NodeIP string `json:"nodeIP,omitempty"`
+	// How other nodes reach this one. It is there where Berth is the CNI.
+	Network *NodeNetwork `json:"network,omitempty"`
 	// The hash of the CA by which the host recognises the controller.
 	// +kubebuilder:validation:MaxLength=71
 	ControllerCA string `json:"controllerCA,omitempty"`

@@ -28,6 +28,7 @@ func addKinds(s *runtime.Scheme) error {
 		&MachineOperation{}, &MachineOperationList{},
 		&MachineOperationCredential{}, &MachineOperationCredentialList{},
 		&Site{}, &SiteList{},
+		&SiteNodeSlice{}, &SiteNodeSliceList{},
 		&TrustPolicy{}, &TrustPolicyList{},
 		&JoinRequest{}, &JoinRequestList{},
 		&RevokedKey{}, &RevokedKeyList{},

@@ -11,6 +11,7 @@ import (
 // +kubebuilder:resource:scope=Cluster,shortName=st
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.nodeCount`
+// +kubebuilder:printcolumn:name=Network,type=string,JSONPath=`.status.conditions[?(@.type=="NetReady")].reason`
 // +kubebuilder:printcolumn:name="Node CIDRs",type=string,JSONPath=`.spec.nodeCidrs`
 // +kubebuilder:printcolumn:name="Pod CIDRs",type=string,JSONPath=`.spec.podCidrAssignments[0].cidrBlocks`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
@@ -23,7 +24,7 @@ type Site struct {
 	// The place's addresses, tunnels and services.
 	Spec SiteSpec `json:"spec,omitempty"`
 	// Its size and the state of its services.
-	Status SiteStatus `json:"status,omitempty"`
+	Status SiteStatus `json:"status,omitempty,omitzero"`
 }
 
 // SiteList is a page of Sites.
@@ -47,7 +48,7 @@ type SiteSpec struct {
 	ManageCniPlugin *bool `json:"manageCniPlugin,omitempty"`
 	// Destinations that see a pod's own address instead of its node's.
 	NonMasqueradeCIDRs []string `json:"nonMasqueradeCIDRs,omitempty"`
-	// Destinations within the place itself, which are never reached through a gateway to another Site.
+	// Destinations within the place itself. A node of another Site whose address or pods lie in them gets no path.
 	LocalCIDRs []string `json:"localCidrs,omitempty"`
 	// How nodes notice that the far end of a tunnel is gone.
 	HealthCheckSettings *HealthCheckSettings `json:"healthCheckSettings,omitempty"`
@@ -110,7 +111,7 @@ type HealthCheckSettings struct {
 	DetectMultiplier *int32 `json:"detectMultiplier,omitempty"`
 	// How often to expect a probe: a duration such as "300ms", or milliseconds as a number.
 	ReceiveInterval *intstr.IntOrString `json:"receiveInterval,omitempty"`
-	// How often to send one, in the same form.
+	// How often to send one, in the same form. The longer of the two counts; unset means ten seconds.
 	TransmitInterval *intstr.IntOrString `json:"transmitInterval,omitempty"`
 }
 
@@ -131,10 +132,12 @@ const (
 
 // SiteStatus is written by the controller.
 type SiteStatus struct {
-	// How many Nodes belong to the Site.
-	NodeCount int `json:"nodeCount,omitempty"`
-	// Over how many objects the list of those Nodes is spread.
-	SliceCount int `json:"sliceCount,omitempty"`
+	// How many of Berth's Nodes belong to the Site.
+	// +optional
+	NodeCount int `json:"nodeCount"`
+	// How many SiteNodeSlices list those Nodes.
+	// +optional
+	SliceCount int `json:"sliceCount"`
 	// The readiness of each component.
 	// +listType=map
 	// +listMapKey=type

@@ -9,7 +9,7 @@ type SiteComponents struct {
 	// The sharing of images between nodes.
 	// +kubebuilder:default={enabled: true}
 	Gantry *GantryComponentSpec `json:"gantry,omitempty"`
-	// The upkeep of a valid join token for the Site.
+	// The upkeep of a valid join token for the Site, in the Secret berth-system/berth-site-NAME. Unset means on.
 	// +kubebuilder:default={enabled: true}
 	TokenRefresher *TokenRefresherComponentSpec `json:"tokenRefresher,omitempty"`
 }

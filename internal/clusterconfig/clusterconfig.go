@@ -33,6 +33,9 @@ const (
 
 	// TPMRoots names the ConfigMap with the CAs of the trusted makers of TPMs, in any number of entries.
 	TPMRoots = "berth-tpm-ca"
+
+	// PodRanges names the ConfigMap with the pod ranges that the controller has just given out.
+	PodRanges = "berth-pod-ranges"
 )
 
 // Config is the cluster's settings. Old agents read it, so fields are only ever added.

@@ -59,10 +59,13 @@ type MetalOption struct {
 // MetalSites lists the sites that have a Deployment.
 func (c Config) MetalSites() []string {
 	switch {
-	case !c.Metal.Enabled || c.Controller.Image == "":
+	case !c.DeploysMetal():
 		return nil
 	case c.Metal.SitesOnly:
 		return c.Metal.Sites
 	}
 	return append([]string{""}, c.Metal.Sites...)
 }
+
+// DeploysMetal reports whether metal controllers can run in the cluster.
+func (c Config) DeploysMetal() bool { return c.Metal.Enabled && c.Controller.Image != "" }

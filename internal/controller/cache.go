@@ -41,7 +41,7 @@ func trim(object any) (any, error) {
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
 			return !strings.HasPrefix(key, fleet.AnnotationPrefix) && key != v1alpha3.AnnotationConfigurationVersion
 		})
-		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints, Unschedulable: o.Spec.Unschedulable}
+		o.Spec = corev1.NodeSpec{Taints: o.Spec.Taints, Unschedulable: o.Spec.Unschedulable, PodCIDRs: o.Spec.PodCIDRs}
 		o.Status = corev1.NodeStatus{Addresses: o.Status.Addresses, Conditions: []corev1.NodeCondition{fleet.Readiness(o)}}
 	case *corev1.ConfigMap:
 		if o.Name != clusterconfig.TPMRoots {

@@ -36,6 +36,9 @@ import (
 	"github.com/berth-project/berth/internal/controller/requestsweep"
 	"github.com/berth-project/berth/internal/controller/revocation"
 	"github.com/berth-project/berth/internal/controller/rollouts"
+	"github.com/berth-project/berth/internal/controller/sitemetal"
+	"github.com/berth-project/berth/internal/controller/sites"
+	"github.com/berth-project/berth/internal/controller/sitetoken"
 	"github.com/berth-project/berth/internal/controller/tokensweep"
 	"github.com/berth-project/berth/internal/controller/versions"
 	"github.com/berth-project/berth/internal/dispatch"
@@ -87,6 +90,9 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		requestsweep.Add(mgr),
 		revocation.Add(ctx, mgr),
 		rollouts.Add(mgr, desk),
+		sitemetal.Add(mgr),
+		sites.Add(mgr),
+		sitetoken.Add(mgr),
 		tokensweep.Add(mgr),
 		versions.Add(mgr),
 	); err != nil {

@@ -46,6 +46,18 @@ func ApplyVersionStatus(ctx context.Context, c client.Client, v *v1alpha3.Machin
 	return applyStatus(ctx, c, v, "MachineConfigurationVersion", writer, &fields)
 }
 
+// MaxMessage bounds text that hosts and users supply, which could otherwise make the whole status too long to store.
+const MaxMessage = 2000
+
+// Condition is one that is known to hold, or not to.
+func Condition(kind string, holds bool, reason, message string) metav1.Condition {
+	c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: Clip(message, MaxMessage)}
+	if holds {
+		c.Status = metav1.ConditionTrue
+	}
+	return c
+}
+
 // Stamp gives a condition its time of transition, and reports whether it is news to the present ones.
 func Stamp(c *metav1.Condition, present []metav1.Condition) (changed bool) {
 	old := meta.FindStatusCondition(present, c.Type)

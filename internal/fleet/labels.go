@@ -84,6 +84,8 @@ func WantedOnNode(m *v1alpha3.Machine, under Inherited) Wanted {
 	}
 	if site := m.Labels[v1alpha3.MachineSiteLabelKey]; site != "" {
 		w.Labels[v1alpha3.MachineSiteLabelKey] = site
+	} else if found := m.Status.Site; found != nil && node.CheckLabel(v1alpha3.MachineSiteLabelKey, found.Name) == nil {
+		w.Labels[v1alpha3.MachineSiteLabelKey] = found.Name
 	}
 	return w
 }

@@ -24,6 +24,8 @@ const (
 	// Modules records the kernel modules that have been loaded from images, and ModulesLock guards it.
 	Modules     = RunDir + "/modules.json"
 	ModulesLock = RunDir + "/modules.lock"
+	// NetworkLock makes the agent and a starting machine take turns at the pod network.
+	NetworkLock = RunDir + "/network.lock"
 	// MachineRuntime holds the files that the machine shares with the host.
 	MachineRuntime = RunDir + "/machine"
 )
@@ -75,6 +77,12 @@ func (s State) Credential() string { return s.join("credential.json") }
 // Committed is what the machine runs.
 func (s State) Committed() string { return s.join("committed.json") }
 
+// Network is the pod network as the controller last published it.
+func (s State) Network() string { return s.join("network.json") }
+
+// WireGuardKey is the node's private key in that network.
+func (s State) WireGuardKey() string { return s.join("wireguard.key") }
+
 // Journal holds the operation under way, and the results of the latest ones.
 func (s State) Journal() string { return s.join("operations.json") }
 
@@ -118,6 +126,6 @@ func (s State) Root() string { return s.join("data", "root") }
 func (s State) Entries() []string {
 	return []string{
 		filepath.Dir(s.Binary()), s.Store(), s.Downloads(), s.Ledger(), s.Config(), s.JoinToken(), s.KeyFile(), s.Credential(),
-		s.Committed(), s.Journal(), s.Package(), s.Reserve(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
+		s.Committed(), s.Network(), s.WireGuardKey(), s.Journal(), s.Package(), s.Reserve(), s.Slots(), s.Data(), s.ResetMark(), s.Stamp(),
 	}
 }

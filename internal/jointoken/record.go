@@ -19,6 +19,12 @@ import (
 // SecretType marks the Secrets that hold join tokens.
 const SecretType corev1.SecretType = "berth.unbounded-cloud.io/join-token"
 
+// SiteSecretType marks the Secret in which a Site's present token can be read.
+const SiteSecretType corev1.SecretType = "berth.unbounded-cloud.io/site-token"
+
+// SiteSecretName names that Secret, in clusterconfig.Namespace.
+func SiteSecretName(site string) string { return "berth-site-" + site }
+
 const (
 	namePrefix = "berth-token-"
 	hashKey    = "sha256"

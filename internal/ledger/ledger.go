@@ -30,6 +30,10 @@ const (
 	KindSysctl Kind = "sysctl"
 	KindLink   Kind = "link"
 	KindModule Kind = "module"
+	// KindTable is an nftables table of the family inet.
+	KindTable Kind = "table"
+	// KindRoutes stands for all routes of network.RouteProtocol.
+	KindRoutes Kind = "routes"
 )
 
 // Entry records one thing as it was before Berth changed it. With no Was field set, it did not exist.

@@ -31,6 +31,10 @@ func (e Entry) Undo(ctx context.Context) (left string, err error) {
 		return "", erase.IfEmpty(e.Name)
 	case KindLink:
 		return "", network.DeleteLink(e.Name)
+	case KindTable:
+		return "", network.DeleteTable(e.Name)
+	case KindRoutes:
+		return "", network.SetRoutes(nil)
 	case KindSysctl:
 		return e.undoSysctl(), nil
 	case KindModule:

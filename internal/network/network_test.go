@@ -74,7 +74,7 @@ func TestHoldAddresses(t *testing.T) {
 	}
 	must(t, DeleteLink(DNSLink))
 	must(t, DeleteLink(DNSLink))
-	if link, _ := findLink(DNSLink); link != nil {
+	if link, _ := FindLink(DNSLink); link != nil {
 		t.Error("the link is still there")
 	}
 }
@@ -87,13 +87,14 @@ func TestResolvers(t *testing.T) {
 		{[]string{"# x\r\nnameserver 10.0.0.1 ; y\nnameserver 10.0.0.1\nnameserver ::1\nsearch a.example .\n"}, "{[10.0.0.1] [a.example] false}"},
 		{[]string{"nameserver 127.0.0.53", "nameserver 10.0.0.2\nnameserver fe80::1%eth0"}, "{[10.0.0.2] [] false}"},
 		{[]string{"nameserver 127.0.0.1"}, "{[] [] true}"},
+		{[]string{"nameserver 169.254.10.10", "nameserver 169.254.10.10\nnameserver 10.0.0.2"}, "{[10.0.0.2] [] false}"},
 		{nil, "{[] [] false}"},
 	} {
 		paths := []string{filepath.Join(t.TempDir(), "stub"), filepath.Join(t.TempDir(), "real")}
 		for i, text := range c.files {
 			must(t, os.WriteFile(paths[i], []byte(text), 0o644))
 		}
-		if got, err := readResolvers(paths); fmt.Sprint(got) != c.want || err != nil {
+		if got, err := readResolvers(paths, []netip.Addr{ip("169.254.10.10")}); fmt.Sprint(got) != c.want || err != nil {
 			t.Errorf("%q: got %v, %v; want %s", c.files, got, err, c.want)
 		}
 	}

@@ -24,10 +24,13 @@ var resolverFiles = []string{
 	"/run/NetworkManager/no-stub-resolv.conf",
 }
 
-// HostResolvers finds the servers that really answer the host's queries.
-func HostResolvers() (Resolvers, error) { return readResolvers(resolverFiles) }
+// HostResolvers finds the servers that really answer the host's queries. It looks behind the stubs as it does behind
+// a server on loopback.
+func HostResolvers(stubs ...netip.Addr) (Resolvers, error) {
+	return readResolvers(resolverFiles, stubs)
+}
 
-func readResolvers(files []string) (Resolvers, error) {
+func readResolvers(files []string, stubs []netip.Addr) (Resolvers, error) {
 	var first Resolvers
 	for i, path := range files {
 		text, err := os.ReadFile(path)
@@ -37,7 +40,7 @@ func readResolvers(files []string) (Resolvers, error) {
 		if err != nil {
 			return Resolvers{}, err
 		}
-		r := parseResolvers(string(text))
+		r := parseResolvers(string(text), stubs...)
 		if !r.LoopbackOnly {
 			return r, nil
 		}
@@ -48,7 +51,7 @@ func readResolvers(files []string) (Resolvers, error) {
 	return first, nil
 }
 
-func parseResolvers(text string) Resolvers {
+func parseResolvers(text string, stubs ...netip.Addr) Resolvers {
 	var r Resolvers
 	var loopback bool
 	for line := range strings.Lines(text) {
@@ -65,7 +68,7 @@ func parseResolvers(text string) Resolvers {
 		case "nameserver":
 			switch ip, err := netip.ParseAddr(words[1]); {
 			case err != nil:
-			case ip.IsLoopback(), ip.Unmap().IsUnspecified():
+			case ip.IsLoopback(), ip.Unmap().IsUnspecified(), slices.Contains(stubs, ip):
 				loopback = true
 			case ip.Zone() == "" && !slices.Contains(r.Servers, ip): // A zone names a link that no pod has.
 				r.Servers = append(r.Servers, ip)

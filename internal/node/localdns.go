@@ -42,12 +42,16 @@ func (s Spec) PodDNS() []netip.Addr {
 	return s.ClusterDNS
 }
 
-// corednsEnvironment holds the limits, and changes with the Corefile's settings too. CoreDNS is restarted for those,
-// since a reload would hide a broken Corefile until the next boot, and a user's need not ask for reloads at all.
-func corednsEnvironment(s Spec) []byte {
-	dns := s.LocalDNS
-	settings := fingerprint(fmt.Sprintf("%q %q %s", dns.CorefileTemplate, dns.MetricsAddress, s.ClusterDNS))
-	return fmt.Appendf(nil, "CPU_QUOTA=%d.%d%%\nMEMORY_MAX=%dM\n%s\n", dns.MilliCPU/10, dns.MilliCPU%10, dns.MemoryMB, settings)
+// Listeners returns both addresses, or none where LocalDNS is off.
+func (dns *LocalDNS) Listeners() []netip.Addr {
+	if dns == nil {
+		return nil
+	}
+	return []netip.Addr{dns.NodeListener, dns.ClusterListener}
+}
+
+func (dns *LocalDNS) limits() []byte {
+	return fmt.Appendf(nil, "CPU_QUOTA=%d.%d%%\nMEMORY_MAX=%dM\n", dns.MilliCPU/10, dns.MilliCPU%10, dns.MemoryMB)
 }
 
 // CheckCorefileTemplate reports a template that cannot be rendered.
@@ -56,7 +60,8 @@ func CheckCorefileTemplate(text string) error {
 	return err
 }
 
-func corefile(s Spec, n Network) ([]byte, error) {
+// Corefile renders the configuration of a spec that has LocalDNS.
+func (s Spec) Corefile(n Network) ([]byte, error) {
 	dns := s.LocalDNS
 	v := corefileValues{
 		NodeListenerIP:    dns.NodeListener.String(),

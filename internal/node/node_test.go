@@ -85,7 +85,7 @@ func TestCorefileTemplateSeesTheDocumentedNamesAndNoLoop(t *testing.T) {
 	spec := fullSpec()
 	spec.LocalDNS.CorefileTemplate = "{{.NodeListenerIP}} {{.ClusterListenerIP}} {{.NodeUpstreamIPs}} " +
 		"{{.NodeUpstreamIPsJoined}} {{.ClusterDNSServiceIP}} {{.MetricsAddress}}"
-	got, err := corefile(spec, Network{NodeIP: ip("2001:db8::7"), Resolvers: []netip.Addr{ip("169.254.10.10"), ip("10.0.0.1"), ip("10.0.0.2")}})
+	got, err := spec.Corefile(Network{NodeIP: ip("2001:db8::7"), Resolvers: []netip.Addr{ip("169.254.10.10"), ip("10.0.0.1"), ip("10.0.0.2")}})
 	const want = "169.254.10.10 169.254.10.11 [10.0.0.1 10.0.0.2] 10.0.0.1 10.0.0.2 10.96.0.10 [2001:db8::7]:9253"
 	if err != nil || string(got) != want {
 		t.Errorf("got %q, %v", got, err)

@@ -27,6 +27,7 @@ const (
 	KubeletPKI       = "/var/lib/kubelet/pki"
 	ContainerdSocket = "/run/containerd/containerd.sock"
 	Journal          = "/var/log/journal"
+	CNIConfigDir     = "/etc/cni/net.d"
 )
 
 const (

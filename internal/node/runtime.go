@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"net/netip"
 	"path"
 	"slices"
@@ -25,11 +26,14 @@ type RuntimeFile struct {
 	Secret bool
 	// Restart names the units that read the file only when they start.
 	Restart []string
+	// Reload names a unit that reads it again when it is told to.
+	Reload string
 }
 
 // Names of the runtime files that the host also reads.
 const (
 	NodeIPFile      = "node-ip"
+	UpstreamsFile   = "upstreams"
 	APIServerCAFile = "api-server-ca.crt"
 	// CDIDir holds the specs of the host's devices.
 	CDIDir = "cdi"
@@ -75,13 +79,16 @@ func RuntimeFiles(s Spec, n Network) ([]RuntimeFile, error) {
 	}
 	files = append(files, outsideFiles(s, n)...)
 	if s.LocalDNS != nil {
-		text, err := corefile(s, n)
+		text, err := s.Corefile(n)
 		if err != nil {
 			return nil, err
 		}
 		files = append(files,
-			RuntimeFile{Name: "Corefile", Data: text},
-			RuntimeFile{Name: "coredns.env", Data: corednsEnvironment(s), Restart: []string{CoreDNSUnit}})
+			RuntimeFile{Name: "Corefile", Data: text, Reload: CoreDNSUnit},
+			RuntimeFile{Name: "coredns.env", Data: s.LocalDNS.limits(), Reload: CoreDNSUnit},
+			// A reload would hide that the new address is taken.
+			RuntimeFile{Name: "coredns-metrics", Data: []byte(s.LocalDNS.MetricsAddress), Restart: []string{CoreDNSUnit}},
+			RuntimeFile{Name: UpstreamsFile, Data: []byte(strings.Trim(fmt.Sprint(n.Resolvers), "[]"))})
 		// The host's servers stay behind it, so that a broken CoreDNS does not cut the kubelet off.
 		n.Resolvers = slices.Insert(slices.Clone(n.Resolvers), 0, s.LocalDNS.NodeListener)
 	}

@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-project/berth/internal/erase"
+
+	"github.com/berth-project/berth/internal/network"
 )
 
 const (
@@ -74,10 +76,10 @@ func removeCgroup(top string) error {
 		if err == nil && entry.IsDir() {
 			groups = append(groups, path)
 		}
-		return unlessGone(err)
+		return network.UnlessGone(err)
 	})
 	for _, group := range slices.Backward(groups) {
-		if err = unlessGone(unix.Rmdir(group)); errors.Is(err, unix.EBUSY) {
+		if err = network.UnlessGone(unix.Rmdir(group)); errors.Is(err, unix.EBUSY) {
 			return errors.New("a process is still in " + group)
 		} else if err != nil {
 			break

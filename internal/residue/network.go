@@ -10,28 +10,12 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/network"
 )
 
-// dump repeats a listing that a change has interrupted, as the end of a pod's network namespace does.
-func dump[T any](list func() ([]T, error)) (all []T, err error) {
-	for range 10 {
-		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return all, err
-}
-
-// unlessGone drops the error of removing something that has gone by itself.
-func unlessGone(err error) error {
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENODEV) {
-		return nil
-	}
-	return err
-}
-
 func (s *sweep) links() (things []thing, err error) {
-	links, err := dump(netlink.LinkList)
+	links, err := network.Dump(netlink.LinkList)
 	for _, link := range links {
 		name := link.Attrs().Name
 		// The names of the bridges are not known at the baseline, so that holds every link.
@@ -53,7 +37,7 @@ func (s *sweep) links() (things []thing, err error) {
 					return fmt.Errorf("the host's link %s is attached to it", port.Attrs().Name)
 				}
 			}
-			return unlessGone(netlink.LinkDel(link))
+			return network.UnlessGone(netlink.LinkDel(link))
 		}})
 	}
 	return things, err
@@ -64,7 +48,7 @@ func leadsToPod(link netlink.Link) bool { return link.Type() == "veth" && link.A
 func (s *sweep) routes() (things []thing, err error) {
 	var doubtful []string
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		routes, err := dump(func() (routes []netlink.Route, err error) {
+		routes, err := network.Dump(func() (routes []netlink.Route, err error) {
 			// A router may hold a million routes, so only those that could be a pod network's are kept.
 			return routes, netlink.RouteListFilteredIter(family, &netlink.Route{}, netlink.RT_FILTER_TABLE, func(r netlink.Route) bool {
 				if r.Dst != nil && (isMarkedRoute(r) || couldLeadToNode(r)) {
@@ -82,7 +66,7 @@ func (s *sweep) routes() (things []thing, err error) {
 			r.Flags &= unix.RTNH_F_ONLINK // The others are the kernel's remarks, which it does not take back.
 			switch {
 			case isMarkedRoute(r) || s.pods.isNodeRange(dst):
-				things = append(things, thing{name, func() error { return unlessGone(netlink.RouteDel(&r)) }})
+				things = append(things, thing{name, func() error { return network.UnlessGone(netlink.RouteDel(&r)) }})
 			case s.isNew(name) && (s.pods.holds(dst) || !s.knowsClusterRange(dst)) && !goesWithLink(r):
 				doubtful = append(doubtful, dst.String())
 			}
@@ -124,7 +108,7 @@ const movedLocalRule = 100
 
 func (s *sweep) policyRules() (things []thing, err error) {
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		rules, err := dump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
+		rules, err := network.Dump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
 		if err != nil {
 			return things, err
 		}
@@ -138,7 +122,7 @@ func (s *sweep) policyRules() (things []thing, err error) {
 			r.Family = family
 			switch t := (thing{name: name(max(r.Priority, 0), r.Table)}); {
 			case slices.Contains(knownRouteTables, r.Table):
-				t.remove = func() error { return unlessGone(netlink.RuleDel(&r)) }
+				t.remove = func() error { return network.UnlessGone(netlink.RuleDel(&r)) }
 				things = append(things, t)
 			case r.Table != unix.RT_TABLE_LOCAL:
 			case s.isNew(t.name) && byCilium && r.Priority == movedLocalRule && s.had[name(0, r.Table)]:
@@ -157,7 +141,7 @@ func restoreLocalRule(moved netlink.Rule) error {
 	if err := netlink.RuleAdd(first); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	return unlessGone(netlink.RuleDel(&moved))
+	return network.UnlessGone(netlink.RuleDel(&moved))
 }
 
 func familyName(family int) string {
@@ -172,10 +156,10 @@ func (s *sweep) ipsets() (things []thing, err error) {
 	if _, err := os.Stat("/sys/module/ip_set"); err != nil {
 		return nil, nil //nolint:nilerr // Without the module there is no set.
 	}
-	sets, err := dump(netlink.IpsetListAll)
+	sets, err := network.Dump(netlink.IpsetListAll)
 	for _, set := range sets {
 		if matches(knownIpsets, set.SetName) {
-			things = append(things, thing{"ipset " + set.SetName, func() error { return unlessGone(netlink.IpsetDestroy(set.SetName)) }})
+			things = append(things, thing{"ipset " + set.SetName, func() error { return network.UnlessGone(netlink.IpsetDestroy(set.SetName)) }})
 		}
 	}
 	return things, err
@@ -183,17 +167,17 @@ func (s *sweep) ipsets() (things []thing, err error) {
 
 // trafficFilters would go on steering the host's own traffic, by maps that nobody keeps any more.
 func (s *sweep) trafficFilters() (things []thing, err error) {
-	links, err := dump(netlink.LinkList)
+	links, err := network.Dump(netlink.LinkList)
 	for _, link := range links {
 		for _, parent := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
-			filters, err := dump(func() ([]netlink.Filter, error) { return netlink.FilterList(link, parent) })
-			if unlessGone(err) != nil {
+			filters, err := network.Dump(func() ([]netlink.Filter, error) { return netlink.FilterList(link, parent) })
+			if network.UnlessGone(err) != nil {
 				return things, err
 			}
 			for _, filter := range filters {
 				if bpf, ok := filter.(*netlink.BpfFilter); ok && matches(knownFilters, bpf.Name) {
 					name := fmt.Sprintf("traffic filter %s on %s", bpf.Name, link.Attrs().Name)
-					things = append(things, thing{name, func() error { return unlessGone(netlink.FilterDel(filter)) }})
+					things = append(things, thing{name, func() error { return network.UnlessGone(netlink.FilterDel(filter)) }})
 				}
 			}
 		}

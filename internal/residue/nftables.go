@@ -5,14 +5,13 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
 	"github.com/google/nftables/xt"
-	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
+
+	"github.com/berth-project/berth/internal/network"
 )
 
 // These are the names that iptables gives its tables and their built-in chains.
@@ -21,18 +20,10 @@ var (
 	builtInChains  = []string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
 )
 
-// nft dials anew for each request, so it needs no closing.
-func nft() *nftables.Conn {
-	conn, _ := nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error { // Only a lasting one can fail.
-		return c.SetDeadline(time.Now().Add(time.Minute))
-	}))
-	return conn
-}
-
 func listNftTables() ([]*nftables.Table, error) {
-	tables, err := nft().ListTables()
-	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) {
-		return nil, nil // The kernel has no nftables.
+	tables, err := network.Nft().ListTables()
+	if network.LacksNftables(err) {
+		return nil, nil
 	}
 	return tables, err
 }
@@ -51,9 +42,9 @@ func (s *sweep) nftTables() (things []thing, err error) {
 	for _, t := range tables {
 		if matches(knownNftTables, t.Name) && (!matches(cniPlugins.nftTables, t.Name) || !s.sharesCNIPlugins()) {
 			things = append(things, thing{nftName(t), func() error {
-				conn := nft()
+				conn := network.Nft()
 				conn.DelTable(t)
-				return unlessGone(conn.Flush())
+				return network.UnlessGone(conn.Flush())
 			}})
 		}
 	}
@@ -62,10 +53,10 @@ func (s *sweep) nftTables() (things []thing, err error) {
 
 // nftServiceRules passes over a chain that cannot be read, since kube-proxy may use what the library does not know.
 func nftServiceRules() (rules []*rule) {
-	chains, _ := nft().ListChains()
+	chains, _ := network.Nft().ListChains()
 	for _, c := range chains {
 		if (c.Table.Name == "nat" || c.Table.Name == "kube-proxy") && matches(serviceChains, c.Name) {
-			read, _ := nft().GetRules(c.Table, c)
+			read, _ := network.Nft().GetRules(c.Table, c)
 			for _, r := range read {
 				rules = append(rules, readNftRule(r))
 			}
@@ -90,7 +81,7 @@ func (s *sweep) readNftTables() (read []*table, err error) {
 }
 
 func (s *sweep) readNftTable(from *nftables.Table) (*table, error) {
-	conn, t := nft(), &table{name: nftName(from)}
+	conn, t := network.Nft(), &table{name: nftName(from)}
 	chains, err := conn.ListChainsOfTableFamily(from.Family)
 	if err != nil {
 		return nil, err

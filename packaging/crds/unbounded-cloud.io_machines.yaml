@@ -1076,6 +1076,30 @@ spec:
                   kubernetesVersion:
                     description: The kubelet's version.
                     type: string
+                  network:
+                    description: How other nodes reach this one. It is there where
+                      Berth is the CNI.
+                    properties:
+                      address:
+                        description: The node's address, with the prefix length of
+                          its link, such as 192.0.2.7/24.
+                        maxLength: 49
+                        type: string
+                      linkLocal:
+                        description: Its IPv6 link-local address on that link.
+                        maxLength: 45
+                        type: string
+                      mtu:
+                        description: That link's MTU.
+                        format: int32
+                        maximum: 65536
+                        minimum: 0
+                        type: integer
+                      wireGuardKey:
+                        description: Its public key for WireGuard, in base64.
+                        maxLength: 44
+                        type: string
+                    type: object
                   nodeIP:
                     description: The address that the kubelet advertises.
                     type: string
@@ -1452,6 +1476,29 @@ spec:
                     description: Another certificate that the BMC has shown since,
                       which `kubectl berth bmc accept` can pin in its place.
                     type: string
+                type: object
+              site:
+                description: The Site that the Machine belongs to, by its label or
+                  its address, as the controller has found.
+                properties:
+                  name:
+                    description: The Site's name.
+                    type: string
+                  podCidrs:
+                    description: The ranges of its pods. If its Node is deleted and
+                      registers again, it gets them back unless another needed them.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  podNetwork:
+                    description: Whether Berth is to be the node's CNI.
+                    type: boolean
+                  routable:
+                    description: Whether the node is joined to those of other Sites.
+                    type: boolean
+                required:
+                - name
                 type: object
               ssh:
                 description: What is known of the host's SSH server.

@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.nodeCount
       name: Nodes
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="NetReady")].reason
+      name: Network
+      type: string
     - jsonPath: .spec.nodeCidrs
       name: Node CIDRs
       type: string
@@ -101,7 +104,8 @@ spec:
                   tokenRefresher:
                     default:
                       enabled: true
-                    description: The upkeep of a valid join token for the Site.
+                    description: The upkeep of a valid join token for the Site, in
+                      the Secret berth-system/berth-site-NAME. Unset means on.
                     properties:
                       enabled:
                         description: Whether to run the component.
@@ -134,12 +138,13 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: How often to send one, in the same form.
+                    description: How often to send one, in the same form. The longer
+                      of the two counts; unset means ten seconds.
                     x-kubernetes-int-or-string: true
                 type: object
               localCidrs:
-                description: Destinations within the place itself, which are never
-                  reached through a gateway to another Site.
+                description: Destinations within the place itself. A node of another
+                  Site whose address or pods lie in them gets no path.
                 items:
                   type: string
                 type: array
@@ -294,7 +299,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               nodeCount:
-                description: How many Nodes belong to the Site.
+                description: How many of Berth's Nodes belong to the Site.
                 type: integer
               overrides:
                 description: How the user's changes to the components' workloads fared,
@@ -350,7 +355,7 @@ spec:
                 - phase
                 type: object
               sliceCount:
-                description: Over how many objects the list of those Nodes is spread.
+                description: How many SiteNodeSlices list those Nodes.
                 type: integer
             type: object
         type: object

@@ -5,7 +5,7 @@ metadata:
   name: berth-agent
 rules:
   - apiGroups: [unbounded-cloud.io]
-    resources: [machines, machineoperations, machineconfigurations, machineconfigurationversions, sites]
+    resources: [machines, machineoperations, machineconfigurations, machineconfigurationversions, sites, sitenodeslices]
     verbs: [get, list, watch]
   - apiGroups: [unbounded-cloud.io]
     resources: [machines/status, machineoperations/status]

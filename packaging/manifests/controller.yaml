@@ -26,6 +26,15 @@ rules:
   - apiGroups: [unbounded-cloud.io]
     resources: [joinrequests]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [sites]
+    verbs: [get, list, watch]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [sites/status]
+    verbs: [patch]
+  - apiGroups: [unbounded-cloud.io]
+    resources: [sitenodeslices]
+    verbs: [get, list, watch, create, update, delete]
   # The policy berth-revoked takes the barred names from this namespace's annotations.
   - apiGroups: [""]
     resources: [namespaces]
@@ -42,7 +51,7 @@ rules:
   - apiGroups: [unbounded-cloud.io]
     resources: [machineoperations]
     verbs: [get, list, watch, create, patch, delete]
-  # It deletes the Node of a host that was reset or revoked.
+  # It gives Nodes their pod ranges, and deletes that of a host that was reset or revoked.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
@@ -87,7 +96,7 @@ rules:
     verbs: [get, list, watch, create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [berth-ca]
+    resourceNames: [berth-ca, berth-pod-ranges]
     verbs: [update]
   # An annotation there tells hosts that the pull secret or a CA has changed.
   - apiGroups: [""]

@@ -36,7 +36,7 @@ func Objects(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	namespaces, err := render(c, "namespaces.yaml")
+	namespaces, err := render(valuesOf(c), "namespaces.yaml")
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: berth-metal
-  {{- if .MetalSites}}
+  {{- if and .Metal.Enabled .Image}}
   labels:
     pod-security.kubernetes.io/enforce: privileged
   {{- end}}

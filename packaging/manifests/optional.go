@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,19 +37,27 @@ func Optional() ([]*unstructured.Unstructured, error) {
 }
 
 func optional(c clusterconfig.Config) ([]*unstructured.Unstructured, error) {
-	objects, err := render(c, "deployment.yaml", "ssh-installer.yaml", "metal-policy.yaml", "metal-access.yaml", "metal-deployment.yaml")
-	if err != nil {
-		return nil, err
+	v := valuesOf(c)
+	if c.DeploysMetal() {
+		var err error
+		if v.SiteMetalRule, err = siteMetalRule(c); err != nil {
+			return nil, err
+		}
 	}
+	objects, err := render(v, "deployment.yaml", "ssh-installer.yaml", "metal-policy.yaml", "metal-access.yaml", "site-metal.yaml", "metal-deployment.yaml")
+	return objects, errors.Join(err, markOptional(objects))
+}
+
+func markOptional(objects []*unstructured.Unstructured) error {
 	for _, o := range objects {
 		o.SetLabels(map[string]string{OptionalLabel: "true"})
 		if o.GetKind() == "Deployment" {
 			if err := unstructured.SetNestedField(o.Object, "true", "spec", "template", "metadata", "labels", OptionalLabel); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	return objects, nil
+	return nil
 }
 
 type values struct {
@@ -60,6 +69,18 @@ type values struct {
 	Metal      clusterconfig.Metal
 	MetalRoles []types.NamespacedName
 	MetalSites []metalSite
+	// SiteMetalRule confines the Deployments of Sites.
+	SiteMetalRule string
+}
+
+func valuesOf(c clusterconfig.Config) values {
+	v := values{
+		Controller: c.Controller, HostNetwork: c.Controller.Expose == clusterconfig.HostNetwork,
+		ExposedPort: c.ExposedPort(), ImagePullSecret: cmp.Or(c.Controller.PullSecret, c.PullSecret),
+		Metal: c.Metal, MetalRoles: metalRoles(c.Metal),
+	}
+	v.MetalSites = metalSites(c, v)
+	return v
 }
 
 var functions = template.FuncMap{
@@ -71,17 +92,11 @@ var functions = template.FuncMap{
 	"literal": func(s string) string { return strings.ReplaceAll(s, "$", "$$") },
 }
 
-func render(c clusterconfig.Config, names ...string) (objects []*unstructured.Unstructured, err error) {
+func render(v values, names ...string) (objects []*unstructured.Unstructured, err error) {
 	templates, err := template.New("").Funcs(functions).ParseFS(files, append(names, "pod.yaml")...)
 	if err != nil {
 		return nil, err
 	}
-	v := values{
-		Controller: c.Controller, HostNetwork: c.Controller.Expose == clusterconfig.HostNetwork,
-		ExposedPort: c.ExposedPort(), ImagePullSecret: cmp.Or(c.Controller.PullSecret, c.PullSecret),
-		Metal: c.Metal, MetalRoles: metalRoles(c.Metal),
-	}
-	v.MetalSites = metalSites(c, v)
 	for _, name := range names {
 		var text bytes.Buffer
 		if err := templates.ExecuteTemplate(&text, name, v); err != nil {

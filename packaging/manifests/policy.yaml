@@ -41,7 +41,7 @@ spec:
     - name: conditions
       expression: >-
         variables.operation ? ['Completed'] :
-        ['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'PackageAccepted', 'RepavePending']
+        ['AgentBootstrapped', 'CredentialRenewed', 'NodeHealthy', 'NodeUpdated', 'PackageAccepted', 'PeersReachable', 'PodNetworkReady', 'RepavePending']
     - name: othersBefore
       expression: variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.conditions))
     - name: othersAfter
@@ -77,7 +77,7 @@ spec:
         !variables.machine || (size(variables.othersAfter) == size(variables.othersBefore) &&
         variables.othersBefore.all(c, c in variables.othersAfter))
       reason: Forbidden
-      message: an agent may change only the conditions AgentBootstrapped, CredentialRenewed, NodeHealthy, NodeUpdated, PackageAccepted and RepavePending
+      message: an agent may change only the conditions AgentBootstrapped, CredentialRenewed, NodeHealthy, NodeUpdated, PackageAccepted, PeersReachable, PodNetworkReady and RepavePending
     # Under the controller's name an agent could rearrange who owns a field, and under ever new names bloat the object.
     - expression: >-
         !(variables.machine || variables.operation) || (
@@ -144,6 +144,11 @@ spec:
         (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))
       reason: Forbidden
       message: a kubelet may not change the annotations that berth-controller keeps on its Node
+    # Other nodes send a range's traffic to the Node that has it.
+    - expression: >-
+        dyn(object).?spec.?podCIDRs.orValue([]) == (oldObject == null ? [] : dyn(oldObject).?spec.?podCIDRs.orValue([]))
+      reason: Forbidden
+      message: a kubelet may not choose the pod ranges of its Node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -35,6 +35,7 @@ type side func() time.Duration
 
 var measures = []measure{
 	{"repave-downtime", "a bare restart", 1.5, repaveDowntime},
+	{"pod-throughput", "VXLAN by hand", 1.11, podThroughput},
 }
 
 func TestBench(t *testing.T) {

@@ -38,6 +38,7 @@ func (t *tour) give(ctx context.Context) error {
 		{"Start a Kubernetes control plane, in a network of its own", t.startCluster},
 		{"Install Berth", t.install},
 		{"Boot a Debian 12 host with a software TPM", t.bootHost},
+		{"Make a Site, since this cluster has no CNI", t.makeSite},
 		{"Say what the fleet runs: Kubernetes " + rig.OlderKubernetes, t.configure},
 		{"Describe the Machine, and make a join token for it", t.invite},
 		{"Join the host", t.join},
@@ -68,6 +69,9 @@ func (t *tour) startCluster(ctx context.Context) (err error) {
 	if t.cluster, err = t.run.NewCluster(ctx, parts.KubernetesVersion); err != nil {
 		return err
 	}
+	if err := t.cluster.DropPodNetwork(ctx); err != nil {
+		return err
+	}
 	if err := t.folder.writeTools(t.run, t.cluster); err != nil {
 		return err
 	}
@@ -96,6 +100,10 @@ func (t *tour) bootHost(ctx context.Context) (err error) {
 	return t.onHost("ls", "-lh", rig.BerthPath, rig.TPMSocket)
 }
 
+func (t *tour) makeSite(context.Context) error {
+	return t.kubectl([]string{"berth", "site", "create", "demo", "--node-cidr", rig.Network, "--pod-cidr", rig.PodCIDR})
+}
+
 func (t *tour) invite(context.Context) error {
 	var machine strings.Builder
 	if err := templates.ExecuteTemplate(&machine, "machine.yaml", hostName); err != nil {
@@ -121,7 +129,7 @@ func (t *tour) join(context.Context) error {
 	fmt.Fprintf(t.out, "\nFrom `berth join` to Ready took %.1f s.\n", time.Since(began).Seconds())
 	return t.kubectl(
 		[]string{"wait", "--for=condition=Ready", "--timeout=" + patience.String(), "node/" + hostName, "machine/" + hostName},
-		[]string{"get", "machines,nodes"},
+		[]string{"get", "machines,nodes,sites"},
 	)
 }
 

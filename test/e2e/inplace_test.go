@@ -22,7 +22,6 @@ const corefileWithATill = `.:53 {
         fallthrough
     }
     forward . {{.ClusterDNSServiceIP}}
-    reload 2s
 }
 `
 

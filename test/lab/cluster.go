@@ -22,6 +22,8 @@ const (
 
 	// Gateway is where hosts find the control plane and their resolver.
 	Gateway = rig.Gateway
+	// Network holds the addresses of all hosts.
+	Network = rig.Network
 	// SiteName is the one name that this resolver knows. It resolves to Gateway.
 	SiteName = rig.SiteName
 	// APIServiceIP is the address of the kubernetes Service.

@@ -16,15 +16,15 @@ var allowed = map[string]string{
 	"agent": `agent/internal/download agent/internal/preload api/v1alpha3 bootstrap controllerlink
 		internal/checkpoint internal/config internal/cri internal/devices internal/durable internal/egress
 		internal/enroll internal/fetch internal/hostpath internal/image internal/inventory internal/kmod internal/ledger
-		internal/lockfile internal/network internal/node internal/operation internal/programs
+		internal/lockfile internal/network internal/node internal/operation internal/podnet internal/programs
 		internal/programs/download internal/residue internal/resolve internal/selinux internal/status internal/sysctl
 		internal/systemd internal/version nspawn`,
 	"agent/internal/download": `internal/durable internal/fetch`,
 	"agent/internal/preload":  `internal/durable internal/fetch internal/image internal/image/oci nspawn`,
 	"api/v1alpha3":            ``,
-	"bootstrap": `controllerlink internal/config internal/durable internal/erase internal/firewall
+	"bootstrap": `controllerlink internal/cidr internal/config internal/durable internal/erase internal/firewall
 		internal/hostpath internal/image internal/kmod internal/ledger internal/lockfile internal/network
-		internal/node internal/residue internal/selinux internal/sysctl internal/systemd
+		internal/node internal/podnet internal/residue internal/selinux internal/sysctl internal/systemd
 		internal/version packaging/units`,
 	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
 		internal/fetch internal/hostpath internal/hosttpm internal/textfile internal/version tpm`,
@@ -34,17 +34,18 @@ var allowed = map[string]string{
 	"internal/bootlog":         `api/v1alpha3 internal/enroll tpm`,
 	"internal/ca":              `internal/enroll`,
 	"internal/checkpoint":      `internal/durable`,
+	"internal/cidr":            ``,
 	"internal/cli/egressflags": `internal/egress`,
 	"internal/cli/host": `agent bootstrap controllerlink internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/config internal/egress internal/ekcert internal/enroll internal/hostpath
 		internal/hosttpm internal/image internal/image/oci internal/lockfile internal/resolve internal/selinux
 		internal/status internal/systemd internal/textfile internal/version nspawn tpm`,
 	"internal/cli/output": ``,
-	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/cli/egressflags internal/cli/output
+	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/cidr internal/cli/egressflags internal/cli/output
 		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress internal/ekcert
 		internal/enroll internal/hosttpm internal/image/oci internal/image/transfer internal/jointoken
 		internal/metal/order internal/node internal/operation internal/redfish internal/resolve
-		internal/rollout internal/sshinstall internal/textfile internal/trust internal/userdata internal/version
+		internal/rollout internal/site internal/sshinstall internal/textfile internal/trust internal/userdata internal/version
 		packaging/manifests tpm`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
 	"internal/clusterconfig":  `internal/egress internal/node`,
@@ -53,10 +54,10 @@ var allowed = map[string]string{
 	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet
 		internal/health`,
 	// One rule for all of the controller's concerns, none of which may import another.
-	"internal/controller/": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/clusterconfig internal/dispatch
+	"internal/controller/": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/cidr internal/clusterconfig internal/dispatch
 		internal/egress internal/ekcert internal/enroll internal/fleet internal/image/oci internal/jointoken
 		internal/metal/order internal/node internal/operation internal/resolve internal/rollout
-		internal/trust packaging/installscript packaging/manifests tpm`,
+		internal/site internal/trust packaging/installscript packaging/manifests tpm`,
 	"internal/cri":      ``,
 	"internal/devices":  `api/v1alpha3 internal/inventory internal/node internal/systemd`,
 	"internal/dispatch": `api/v1alpha3 internal/fleet`,
@@ -89,23 +90,26 @@ var allowed = map[string]string{
 		internal/enroll internal/fleet internal/health internal/image/oci internal/imaging
 		internal/jointoken internal/metal/order internal/netboot internal/operation
 		internal/redfish internal/seed internal/userdata`,
-	"internal/metal/order":       `api/v1alpha3 internal/clusterconfig internal/image/oci internal/imaging`,
-	"internal/netboot":           `internal/durable internal/imaging internal/textfile`,
-	"internal/network":           ``,
-	"internal/node":              `internal/egress internal/programs`,
-	"internal/operation":         `api/v1alpha3 internal/enroll`,
-	"internal/parts":             `internal/durable internal/programs internal/programs/download`,
+	"internal/metal/order": `api/v1alpha3 internal/clusterconfig internal/image/oci internal/imaging`,
+	"internal/netboot":     `internal/durable internal/imaging internal/textfile`,
+	"internal/network":     `internal/cidr`,
+	"internal/node":        `internal/egress internal/programs`,
+	"internal/operation":   `api/v1alpha3 internal/enroll`,
+	"internal/parts":       `internal/durable internal/programs internal/programs/download`,
+	"internal/podnet": `api/v1alpha3 internal/cidr internal/durable internal/hostpath internal/ledger internal/lockfile
+		internal/network internal/sysctl`,
 	"internal/programs":          ``,
 	"internal/programs/download": `internal/fetch internal/image internal/programs internal/textfile`,
 	"internal/recorded":          ``,
 	"internal/redfish":           `internal/textfile`,
-	"internal/residue":           `internal/durable internal/erase internal/lockfile`,
+	"internal/residue":           `internal/durable internal/erase internal/lockfile internal/network`,
 	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath
 		internal/node internal/programs internal/textfile`,
 	"internal/rollout": `api/v1alpha3 internal/assign internal/operation internal/resolve`,
 	"internal/seed": `api/v1alpha3 internal/enroll internal/hostpath internal/imaging internal/textfile
 		internal/userdata`,
 	"internal/selinux": ``,
+	"internal/site":    `api/v1alpha3 internal/cidr`,
 	"internal/sshinstall": `api/v1alpha3 internal/config internal/enroll internal/jointoken internal/sshinstall/remote
 		internal/userdata tpm`,
 	"internal/sshinstall/remote": `internal/textfile`,

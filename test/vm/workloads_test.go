@@ -106,8 +106,12 @@ func killsOverTheLimit(t *testing.T, h *lab.TestHost) {
 	pod := h.Cluster.NewPod(h.Name(), "sh", "-c", "until [ -e /tmp/go ]; do sleep 1; done; exec dd if=/dev/zero of=/dev/null bs=100M count=1")
 	pod.Spec.RestartPolicy = corev1.RestartPolicyNever
 	pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("40Mi")}
-	h.Cluster.StartPod(t, pod)
-	h.Cluster.Exec(pod, "touch", "/tmp/go")
+	h.Cluster.StartPod(t, lab.HostPath(pod, "/signals", "/tmp", corev1.MountPropagationNone))
+	// containerd 1.7 misses the kill if systemd removes the empty cgroup before it has looked, as on any node.
+	const machinesInit = `$(pgrep -x systemd -P $(systemctl show --value --property=MainPID berth-machine))`
+	h.MustRun("sh", "-ec", "kill -STOP "+machinesInit+"; touch /var/lib/berth/data/root/signals/go")
+	awaitOutput(t, "containerd to see the kill", "TaskOOM", func() lab.Result { return h.Berth("logs", "containerd") })
+	h.MustRun("sh", "-ec", "kill -CONT "+machinesInit)
 	awaitPod(t, h.Cluster, pod, "Reason:OOMKilled")
 	h.AwaitReady()
 }

@@ -205,7 +205,7 @@ func (in installer) apply(cmd *cobra.Command, c *cluster, report *installReport)
 		}
 		report.Applied = append(report.Applied, describe(o))
 	}
-	if report.Deleted, err = c.prune(ctx, report.Applied); err != nil {
+	if report.Deleted, err = c.prune(ctx, report.Applied, report.Settings); err != nil {
 		return err
 	}
 	c.warnOfMissingPullSecrets(cmd, report.Settings)

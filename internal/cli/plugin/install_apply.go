@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/packaging/manifests"
 )
 
@@ -90,14 +92,14 @@ func (c *cluster) optionalObjects(ctx context.Context) (found []*unstructured.Un
 	return found, nil
 }
 
-// prune deletes, last first, the optional objects that were not applied this time.
-func (c *cluster) prune(ctx context.Context, applied []string) (deleted []string, err error) {
+// prune deletes, last first, the optional objects that were not applied this time, and that no Site still needs.
+func (c *cluster) prune(ctx context.Context, applied []string, config clusterconfig.Config) (deleted []string, err error) {
 	found, err := c.optionalObjects(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, o := range slices.Backward(found) {
-		if slices.Contains(applied, describe(o)) {
+		if slices.Contains(applied, describe(o)) || (config.DeploysMetal() && o.GetLabels()[v1alpha3.LabelSiteComponent] != "") {
 			continue
 		}
 		if err := c.resource(o).Delete(ctx, o.GetName(), metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {

@@ -36,7 +36,7 @@ func Command() *cobra.Command {
 		nodeRebootCommand(kube), hostRebootCommand(kube), agentUpgradeCommand(kube), resetCommand(kube), removeCommand(kube),
 		userDataCommand(kube), sshInstallCommand(kube), imagesCommand(kube), rolloutCommand(kube), nodeRepaveCommand(kube),
 		powerOnCommand(kube), powerOffCommand(kube), replaceCommand(kube), bmcCommand(kube),
-		approveCommand(kube), exportCommand(kube), forgetKeyCommand(kube), tpmCommand(kube), caCommand(kube),
+		approveCommand(kube), exportCommand(kube), forgetKeyCommand(kube), tpmCommand(kube), caCommand(kube), siteCommand(kube),
 	)
 	return root
 }

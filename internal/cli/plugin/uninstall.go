@@ -99,11 +99,11 @@ func (c *cluster) checkNothingIsLost(ctx context.Context, objects []*unstructure
 
 	lost := ""
 	for _, o := range objects {
-		// Hosts that wait for approval are nobody's work.
-		if o.GetKind() != kindCRD || o.GetName() == joinRequestsResource.GroupResource().String() {
+		// Hosts that wait for approval, and the controller's lists of nodes, are nobody's work.
+		plural, _, _ := strings.Cut(o.GetName(), ".")
+		if o.GetKind() != kindCRD || plural == joinRequestsResource.Resource || plural == "sitenodeslices" {
 			continue
 		}
-		plural, _, _ := strings.Cut(o.GetName(), ".")
 		names, err := c.census(ctx, plural)
 		if err != nil {
 			return err
@@ -128,13 +128,13 @@ func (c *cluster) checkNothingIsLost(ctx context.Context, objects []*unstructure
 // lodgers names, one a line, the first few objects of each kind that others keep in one of Berth's namespaces.
 func (c *cluster) lodgers(ctx context.Context, namespace string) (lines string, err error) {
 	secrets, configMaps := "", "metadata.name!=kube-root-ca.crt"
-	labels := "!" + manifests.OptionalLabel
+	labels := "!" + manifests.OptionalLabel + ",!" + v1alpha3.LabelSiteComponent
 	switch namespace {
 	case clusterconfig.MetalNamespace:
 		labels += "," + managedByLabel + "!=" + clusterconfig.MetalAccount
 	case clusterconfig.Namespace:
 		secrets = fmt.Sprintf("type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerAccount.tokenSecret)
-		configMaps += fmt.Sprintf(",metadata.name!=%s,metadata.name!=%s", clusterconfig.CAName, clusterconfig.ConfigMap)
+		configMaps += fmt.Sprintf(",metadata.name!=%s,metadata.name!=%s,metadata.name!=%s", clusterconfig.CAName, clusterconfig.ConfigMap, clusterconfig.PodRanges)
 	}
 	for _, kind := range []struct{ plural, notBerths string }{
 		{"secrets", secrets}, {"configmaps", configMaps}, {"pods", ""}, {"persistentvolumeclaims", ""},

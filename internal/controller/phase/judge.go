@@ -78,7 +78,7 @@ func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	case n == nil:
 		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, "waiting for Node " + fleet.NodeName(m) + " to register"}
 	default:
-		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, notReady(n)}
+		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, notReady(m, n)}
 	}
 }
 
@@ -98,7 +98,7 @@ func judgeJoined(m *v1alpha3.Machine, n *corev1.Node) verdict {
 		return failed(reasonHostSilent, fmt.Sprintf("the host has been silent since %s: its kubelet stopped reporting "+
 			"and its agent names no cause; check its power and network", ready.LastTransitionTime.UTC().Format(time.RFC3339)))
 	default:
-		return failed(reasonNodeNotReady, notReady(n))
+		return failed(reasonNodeNotReady, notReady(m, n))
 	}
 }
 
@@ -163,8 +163,13 @@ func sickness(m *v1alpha3.Machine) string {
 	return cmp.Or(c.Message, c.Reason)
 }
 
-func notReady(n *corev1.Node) string {
+func notReady(m *v1alpha3.Machine, n *corev1.Node) string {
 	ready := fleet.Readiness(n)
+	for _, kind := range []string{v1alpha3.MachineConditionSiteJoined, v1alpha3.MachineConditionPodNetworkReady} {
+		if meta.IsStatusConditionFalse(m.Status.Conditions, kind) && strings.Contains(ready.Message, "NetworkPluginNotReady") {
+			return "Node " + n.Name + " has no pod network: " + meta.FindStatusCondition(m.Status.Conditions, kind).Message
+		}
+	}
 	return "Node " + n.Name + " is not Ready: " + cmp.Or(ready.Message, ready.Reason, "its kubelet has not reported yet")
 }
 

@@ -15,9 +15,6 @@ import (
 	"github.com/berth-project/berth/internal/fleet"
 )
 
-// maxMessage bounds text that hosts and users supply, which could otherwise make the whole status too long to store.
-const maxMessage = 2000
-
 type reconciler struct{ client client.Client }
 
 // Add runs this concern on the leader.
@@ -66,10 +63,9 @@ func summarise(m *v1alpha3.Machine, v verdict) (status v1alpha3.MachineStatus, c
 	if err != nil {
 		return status, false, err
 	}
-	status = v1alpha3.MachineStatus{Phase: v.phase, Message: fleet.Clip(v.message, maxMessage)}
+	status = v1alpha3.MachineStatus{Phase: v.phase, Message: fleet.Clip(v.message, fleet.MaxMessage)}
 	changed = status.Phase != m.Status.Phase || status.Message != m.Status.Message
 	for _, c := range append(v.conditions(m), support) {
-		c.Message = fleet.Clip(c.Message, maxMessage)
 		changed = fleet.Stamp(&c, m.Status.Conditions) || changed
 		status.Conditions = append(status.Conditions, c)
 	}
@@ -77,9 +73,7 @@ func summarise(m *v1alpha3.Machine, v verdict) (status v1alpha3.MachineStatus, c
 }
 
 func condition(m *v1alpha3.Machine, kind string, holds bool, reason, message string) metav1.Condition {
-	status := metav1.ConditionFalse
-	if holds {
-		status = metav1.ConditionTrue
-	}
-	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, ObservedGeneration: m.Generation}
+	c := fleet.Condition(kind, holds, reason, message)
+	c.ObservedGeneration = m.Generation
+	return c
 }

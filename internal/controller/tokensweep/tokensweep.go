@@ -10,12 +10,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/jointoken"
 )
 
 // grace is how long a late host still hears "expired", which says more than "unknown".
 const grace = 30 * 24 * time.Hour
+
+// siteGrace is shorter, since each Site leaves two tokens a day behind.
+const siteGrace = 24 * time.Hour
 
 type reconciler struct{ client client.Client }
 
@@ -33,7 +37,11 @@ func (r reconciler) Reconcile(ctx context.Context, s *corev1.Secret) (ctrl.Resul
 	if err != nil {
 		return ctrl.Result{}, reconcile.TerminalError(err)
 	}
-	if left := time.Until(token.Spec.ExpiresAt.Add(grace)); left > 0 {
+	keep := grace
+	if s.Labels[v1alpha3.LabelSiteComponent] != "" {
+		keep = siteGrace
+	}
+	if left := time.Until(token.Spec.ExpiresAt.Add(keep)); left > 0 {
 		return ctrl.Result{RequeueAfter: left}, nil
 	}
 	ctrl.LoggerFrom(ctx).Info("deleting an expired join token", "token", token.ID)

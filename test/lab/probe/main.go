@@ -4,6 +4,11 @@
 //	probe read PATH         prints the number in a pinned map
 //	probe offer RESOURCE CDI-DEVICE
 //	                        is a device plugin whose one device is the CDI device
+//	probe serve             answers on TCP and UDP port 9000
+//	probe send IP BYTES     sends to it by both, and prints the source that it saw and the seconds that TCP took
+//	probe watch IP          sends it datagrams, and
+//	probe ask IP NAME       sends a DNS server queries, until a file /tmp/stop exists; both print how many were lost
+//	probe capture LINK TEXT counts, until then, the packets on a link and those that hold a text
 package main
 
 import (
@@ -31,6 +36,16 @@ func main() {
 		err = read(args[1])
 	case len(args) == 3 && args[0] == "offer":
 		err = offer(args[1], args[2])
+	case len(args) == 1 && args[0] == "serve":
+		err = serve()
+	case len(args) == 3 && args[0] == "send":
+		err = send(args[1], args[2])
+	case len(args) == 2 && args[0] == "watch":
+		err = steadily(net.JoinHostPort(args[1], port), []byte(marker))
+	case len(args) == 3 && args[0] == "ask":
+		err = ask(args[1], args[2])
+	case len(args) == 3 && args[0] == "capture":
+		err = capture(args[1], args[2])
 	}
 	if err != nil {
 		log.Fatal(err)

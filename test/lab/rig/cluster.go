@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,8 @@ import (
 const (
 	// Gateway is the address of the control plane, the registry and the hosts' resolver.
 	Gateway = "10.77.0.1"
+	// Network holds that and every host's.
+	Network = "10.77.0.0" + prefix
 	// SiteName is the one name that the hosts' resolver knows. It resolves to Gateway.
 	SiteName = "gateway.lab.test"
 	// DNSServiceIP is the address of the kube-dns Service.
@@ -58,7 +61,7 @@ func (r *Run) NewCluster(ctx context.Context, version string) (*Cluster, error) 
 	}
 	c := &Cluster{ControlPlane: &ControlPlane{
 		run: r, net: network, address: Gateway, NodeImage: NodeImageRef("v" + parts.KubernetesVersion),
-		installFlags: []string{"--plain-http-registry", Registry, "--sandbox-image", sandboxImage, "--cluster-range", serviceCIDR + "," + podCIDR},
+		installFlags: []string{"--plain-http-registry", Registry, "--sandbox-image", sandboxImage, "--cluster-range", serviceCIDR + "," + PodCIDR},
 	}}
 	if err := c.start(ctx, version); err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -75,7 +78,7 @@ func (c *Cluster) start(ctx context.Context, version string) error {
 	}
 	facts := struct {
 		Gateway, SiteName, ClusterDNS, DNSServiceIP, PodCIDR, Registry, RegistryDir, APIPort, Kubeconfig string
-	}{Gateway, SiteName, clusterDNS, DNSServiceIP, podCIDR, Registry, c.path("registry"), c.apiPort, c.Kubeconfig}
+	}{Gateway, SiteName, clusterDNS, DNSServiceIP, PodCIDR, Registry, c.path("registry"), c.apiPort, c.Kubeconfig}
 	for _, name := range []string{"Corefile", "registry.yaml", "addons.yaml"} {
 		if err := render(c.dir, name, facts); err != nil {
 			return err
@@ -129,6 +132,19 @@ func render[T any](dir, name string, facts T) error {
 		return err
 	}
 	return writeFiles(dir, map[string][]byte{name: text.Bytes()})
+}
+
+// DropPodNetwork leaves the cluster with no CNI, and with nobody to give Nodes their ranges.
+func (c *Cluster) DropPodNetwork(ctx context.Context) error {
+	if err := c.run.Do(c.Kubectl("delete", "daemonset", "cni", "--namespace=kube-system")).Err(); err != nil {
+		return err
+	}
+	return c.StartControllerManager(ctx, "--allocate-node-cidrs=false")
+}
+
+// Command prepares a command that runs in the cluster's own network, which is the hosts' router.
+func (c *Cluster) Command(program string, args ...string) *exec.Cmd {
+	return c.net.command(program, args...)
 }
 
 func (c *Cluster) startScheduler() error {

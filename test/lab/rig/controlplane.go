@@ -28,7 +28,8 @@ import (
 
 const (
 	serviceCIDR = "10.96.0.0/16"
-	podCIDR     = "10.244.0.0/16"
+	// PodCIDR is where kube-proxy expects pods.
+	PodCIDR = "10.244.0.0/16"
 	// APIServiceIP is what kubernetes.default.svc.cluster.local resolves to.
 	APIServiceIP = "10.96.0.1"
 
@@ -226,7 +227,7 @@ func (c *ControlPlane) StartControllerManager(ctx context.Context, extraFlags ..
 		"--flex-volume-plugin-dir=" + c.path("flexvolume"),
 	}
 	if c.net != nil {
-		args = append(args, "--allocate-node-cidrs", "--cluster-cidr="+podCIDR, "--service-cluster-ip-range="+serviceCIDR)
+		args = append(args, "--allocate-node-cidrs", "--cluster-cidr="+PodCIDR, "--service-cluster-ip-range="+serviceCIDR)
 	}
 	c.manager, err = c.serve(ready, filepath.Join(c.bin, "kube-controller-manager"), append(args, extraFlags...)...)
 	return err

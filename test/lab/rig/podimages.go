@@ -153,7 +153,8 @@ func labProgram(ctx context.Context, name string) (string, error) {
 	}
 	source := filepath.Join(root, "test/lab", name)
 	recipe := runtime.Version()
-	for _, path := range []string{filepath.Join(source, "main.go"), filepath.Join(root, "go.mod")} {
+	files, _ := filepath.Glob(filepath.Join(source, "*.go"))
+	for _, path := range append(files, filepath.Join(root, "go.mod")) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			return "", err
