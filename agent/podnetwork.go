@@ -38,7 +38,7 @@ func (n podNetwork) conditions() (all []metav1.Condition) {
 
 // problem gives the controller's reason where the host can only wait. m may be nil.
 func (n podNetwork) problem(m *v1alpha3.Machine) *status.Problem {
-	if c := n.report.Ready; c.Status == metav1.ConditionFalse && c.Reason != podnet.ReasonOtherCNI {
+	if c := n.report.Ready; c.Status == metav1.ConditionFalse && c.Reason != v1alpha3.ReasonOtherCNI {
 		return newProblem(c.Reason, mayPass, "the pod network is not whole: %s", c.Message)
 	}
 	if m != nil && n.report.Ready.Status != metav1.ConditionFalse {

@@ -125,7 +125,7 @@ func (m *Machine) RestartUnit(ctx context.Context, unit string) error {
 
 // ReloadUnit has one of the machine's units read its configuration again.
 func (m *Machine) ReloadUnit(ctx context.Context, unit string) error {
-	_, err := m.systemctl(ctx, "reload", unit)
+	_, err := m.systemctl(ctx, "reload-or-restart", unit)
 	return err
 }
 

@@ -22,7 +22,7 @@ jobs:
     timeout-minutes: 45
     strategy:
       matrix:
-        command: [.ci/run, make test-long]
+        command: [.ci/run, make test-long, make test-cri]
     steps:
       - uses: actions/checkout@v5
         with:

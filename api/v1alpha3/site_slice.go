@@ -116,6 +116,9 @@ const (
 	MachineConditionPeersReachable = "PeersReachable"
 )
 
+// ReasonOtherCNI, on PodNetworkReady, is no fault: the node has a pod network, only not Berth's.
+const ReasonOtherCNI = "OtherCNI"
+
 // The conditions of a Site.
 const (
 	SiteConditionNetReady            = "NetReady"

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -53,8 +54,10 @@ type Keeper struct {
 	plan   *plan
 	// applied is the plan that was last put in the kernel, and saved is the one on the disk.
 	applied, saved *plan
-	lingering      lingering
-	prober         prober
+	// unlisted says that the slices are known, and lack the node.
+	unlisted  bool
+	lingering lingering
+	prober    prober
 
 	seen     seen
 	lookedAt time.Time
@@ -80,18 +83,22 @@ const (
 	noSite
 	unmanaged
 	managed
+	// dispossessed is managed, but the ranges of the stored network are no longer the node's.
+	dispossessed
 )
 
-func roleIn(m *v1alpha3.Machine) role {
+func (k *Keeper) roleIn(m *v1alpha3.Machine) role {
 	switch {
 	case m == nil:
 		return unheard
 	case m.Status.Site == nil:
 		return noSite
-	case m.Status.Site.PodNetwork:
-		return managed
+	case !m.Status.Site.PodNetwork:
+		return unmanaged
+	case k.unlisted && k.plan != nil && !slices.Equal(m.Status.Site.PodCIDRs, cidr.Texts(k.plan.self.ranges)):
+		return dispossessed
 	}
-	return unmanaged
+	return managed
 }
 
 // NewKeeper reads the stored network, if there is one. It calls changed, from any goroutine, when Keep has work to do.
@@ -125,10 +132,11 @@ func (k *Keeper) wake() {
 
 // Keep does what is due, and is cheap when nothing is.
 func (k *Keeper) Keep(ctx context.Context, w Wish) Report {
-	now := seen{w.Address, w.Slices, roleIn(w.Machine)}
+	now := seen{w.Address, w.Slices, k.roleIn(w.Machine)}
 	if k.due.Swap(false) || now != k.seen || time.Since(k.lookedAt) >= lookEvery {
 		if now.slices != k.seen.slices || len(k.lingering) > 0 || k.plan == nil {
 			k.adopt(w)
+			now.role = k.roleIn(w.Machine)
 		}
 		k.seen, k.lookedAt = now, time.Now()
 		k.report.Ready = k.look(ctx, w, now.role)
@@ -139,7 +147,7 @@ func (k *Keeper) Keep(ctx context.Context, w Wish) Report {
 
 // adopt takes the published nodes, if this one is among them.
 func (k *Keeper) adopt(w Wish) {
-	if w.Slices == nil || makePlan(w.Node, *w.Slices) == nil {
+	if k.unlisted = w.Slices != nil && !lists(*w.Slices, w.Node); w.Slices == nil || k.unlisted {
 		k.lingering = nil
 		return
 	}
@@ -164,8 +172,7 @@ const (
 	reasonNoSite      = "NoSite"
 	reasonUnavailable = "ProtocolUnavailable"
 	reasonFailed      = "PodNetworkFailed"
-	// ReasonOtherCNI is no fault: the node has a pod network, only not Berth's.
-	ReasonOtherCNI = "OtherCNI"
+	reasonRangeLost   = "RangeLost"
 )
 
 func (k *Keeper) look(ctx context.Context, w Wish, r role) metav1.Condition {
@@ -177,7 +184,7 @@ func (k *Keeper) look(ctx context.Context, w Wish, r role) metav1.Condition {
 	err := k.describeSelf(w.Address)
 	if k.plan != nil {
 		err = errors.Join(err, locked(ctx, func() error {
-			return k.converge(ctx, filepath.Join(w.ConfigDir, configName), other == "" && r != unmanaged)
+			return k.converge(ctx, filepath.Join(w.ConfigDir, configName), other == "" && r != unmanaged && r != dispossessed)
 		}))
 	}
 	switch {
@@ -186,15 +193,21 @@ func (k *Keeper) look(ctx context.Context, w Wish, r role) metav1.Condition {
 	case err != nil:
 		return ready(metav1.ConditionFalse, reasonFailed, "%v", err)
 	case other != "":
-		return ready(metav1.ConditionFalse, ReasonOtherCNI, "Berth writes no CNI configuration, because the node has %s; "+
+		if k.plan == nil {
+			k.report.Network = nil // The controller then takes the node out.
+		}
+		return ready(metav1.ConditionFalse, v1alpha3.ReasonOtherCNI, "Berth writes no CNI configuration, because the node has %s; "+
 			"set manageCniPlugin to false in the Site, or remove that file", other)
 	case r == unmanaged && k.plan == nil:
 		k.report.Network = nil
 		return metav1.Condition{}
 	case r == unmanaged:
-		return ready(metav1.ConditionFalse, ReasonOtherCNI, "the Site leaves the pod network to another CNI; Berth's stays until its last pod here has gone")
+		return ready(metav1.ConditionFalse, v1alpha3.ReasonOtherCNI, "the Site leaves the pod network to another CNI; Berth's stays until its last pod here has gone")
 	case k.plan == nil:
 		return ready(metav1.ConditionUnknown, v1alpha3.ReasonWaiting, "the controller has not published the node yet; see the condition SiteJoined")
+	case r == dispossessed:
+		return ready(metav1.ConditionFalse, reasonRangeLost, "its pods have addresses from %s, which is no longer the node's, and no new pod gets one; "+
+			"see the condition SiteJoined", k.plan.self.ranges[0])
 	case r == noSite:
 		return ready(metav1.ConditionFalse, reasonNoSite, "the node is in no Site any more, and keeps the pod network that it had in %s", k.plan.self.site)
 	}

@@ -35,6 +35,7 @@ type node struct {
 	name, site string
 	routable   bool
 	settings   *v1alpha3.SiteNetwork
+	local      cidr.Set
 	// address has the prefix length of its link.
 	address   netip.Prefix
 	linkLocal netip.Addr
@@ -99,10 +100,9 @@ func makePlan(name string, published []v1alpha3.SiteNodeSliceSpec) *plan {
 	}
 	self := nodes[i]
 	p := &plan{self: self, pools: cidr.SetOf(self.ranges...)}
-	local := cidr.SetOf(cidr.Valid(self.settings.LocalCIDRs)...)
 	pooled := map[*v1alpha3.SiteNetwork]bool{}
 	for _, n := range nodes {
-		if n.name != name && !joined(self, n, local) {
+		if n.name != name && !joined(self, n) {
 			continue
 		}
 		if !pooled[n.settings] {
@@ -130,25 +130,29 @@ func nodesOf(published []v1alpha3.SiteNodeSliceSpec) (nodes []node) {
 	seen := map[string]bool{}
 	for i := range published {
 		slice := &published[i]
+		local := cidr.SetOf(cidr.Valid(slice.Network.LocalCIDRs)...)
 		for _, n := range slice.Nodes {
 			address, err := netip.ParsePrefix(n.Address)
 			if ranges := cidr.Valid(n.PodCIDRs); err == nil && ranges != nil && !seen[n.Name] {
 				linkLocal, _ := netip.ParseAddr(n.LinkLocal)
 				seen[n.Name] = true
-				nodes = append(nodes, node{n.Name, slice.Site, slice.Routable, &slice.Network, address, linkLocal, int(n.MTU), n.WireGuardKey, ranges})
+				nodes = append(nodes, node{n.Name, slice.Site, slice.Routable, &slice.Network, local, address, linkLocal, int(n.MTU), n.WireGuardKey, ranges})
 			}
 		}
 	}
 	return nodes
 }
 
-func joined(self, n node, local cidr.Set) bool {
+func joined(self, n node) bool {
 	own := self.address.Addr()
 	if n.address.Addr().Is4() != own.Is4() || slices.ContainsFunc(n.ranges, func(p netip.Prefix) bool { return p.Contains(own) }) {
 		return false
 	}
-	return n.site == self.site ||
-		(self.routable && n.routable && !local.Overlaps(cidr.Single(n.address.Addr())) && !slices.ContainsFunc(n.ranges, local.Overlaps))
+	return n.site == self.site || (self.routable && n.routable && !self.takesForLocal(n) && !n.takesForLocal(self))
+}
+
+func (n node) takesForLocal(other node) bool {
+	return n.local.Overlaps(cidr.Single(other.address.Addr())) || slices.ContainsFunc(other.ranges, n.local.Overlaps)
 }
 
 // pathBetween comes to the same protocol and MTU at both ends.

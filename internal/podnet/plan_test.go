@@ -57,7 +57,7 @@ func TestBothEndsChooseTheSamePath(t *testing.T) {
 	}
 	for _, local := range []string{"10.0.1.0/24", "10.1.1.128/25"} {
 		home := slice("x", auto, a)
-		if home.Network.LocalCIDRs = []string{local}; paths("a", home, slice("y", auto, far)) != "" {
+		if home.Network.LocalCIDRs = []string{local}; paths("a", home, slice("y", auto, far))+paths("b", home, slice("y", auto, far)) != "" {
 			t.Errorf("%s is local, and is sought in another Site", local)
 		}
 	}

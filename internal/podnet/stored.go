@@ -89,3 +89,9 @@ func (l *lingering) keep(earlier, published []v1alpha3.SiteNodeSliceSpec, now ti
 	*l = missed
 	return all
 }
+
+func lists(published []v1alpha3.SiteNodeSliceSpec, name string) bool {
+	return slices.ContainsFunc(published, func(slice v1alpha3.SiteNodeSliceSpec) bool {
+		return slices.ContainsFunc(slice.Nodes, func(n v1alpha3.SiteNode) bool { return n.Name == name })
+	})
+}

@@ -39,7 +39,7 @@ func admit(atlas Atlas, hosts []Host, outcomes []Outcome, published []v1alpha3.S
 	for i, h := range hosts {
 		if c := claimOf(atlas, h, &outcomes[i], held[h.Node]); c != nil {
 			claims = append(claims, c)
-		} else if h.Machine == "" {
+		} else if h.Registered {
 			b.enterStranger(atlas, h)
 		}
 	}
@@ -48,7 +48,9 @@ func admit(atlas Atlas, hosts []Host, outcomes []Outcome, published []v1alpha3.S
 	}
 	for _, c := range claims {
 		if v := b.enter(c); v.Reason != "" {
-			c.outcome.Verdict = v
+			if c.outcome.Verdict = v; v.Reason == ReasonRangeConflict && c.outcome.Membership != nil {
+				c.outcome.Membership.PodCIDRs = nil
+			}
 			continue
 		}
 		if admitted = append(admitted, c.entry); c.outcome.Membership != nil {
@@ -61,7 +63,7 @@ func admit(atlas Atlas, hosts []Host, outcomes []Outcome, published []v1alpha3.S
 // claimOf returns nil for a host that is in no pod network. What cannot be worked out anew stays as it was, since
 // pods outlive their node's Machine, a silent agent and a slip in the Site.
 func claimOf(atlas Atlas, h Host, o *Outcome, held entry) *claim {
-	if !h.Registered {
+	if !h.Registered || h.Yielded {
 		return nil
 	}
 	c := &claim{entry: held, held: held, outcome: o}
@@ -89,7 +91,8 @@ func claimOf(atlas Atlas, h Host, o *Outcome, held entry) *claim {
 		o.Verdict = v
 		return nil
 	}
-	c.routable = atlas.routable(s, c.address)
+	// A new Site with the same range cuts no node off.
+	c.routable = atlas.routable(s, c.address) || (held.routable && held.site == s.Name && addressOf(held.NodeNetwork) == c.address)
 	return c
 }
 
@@ -136,6 +139,7 @@ func (c *claim) places() []siteAddress {
 	return []siteAddress{{c.site, c.address}}
 }
 
+// enterStranger books the address of a Node that is in no pod network.
 func (b *books) enterStranger(atlas Atlas, h Host) {
 	if s, _ := atlas.find(h.Label, h.Address, ""); s != nil {
 		b.addresses[siteAddress{s.Name, h.Address}] = h.Node

@@ -3,6 +3,8 @@ package site
 import (
 	"net/netip"
 	"slices"
+
+	"github.com/berth-project/berth/internal/cidr"
 )
 
 // Atlas finds Sites by name and by address.
@@ -48,6 +50,20 @@ func (a Atlas) at(address netip.Addr) []*Site {
 func (a Atlas) routable(s *Site, address netip.Addr) bool {
 	there := a.at(address)
 	return len(there) == 0 || (len(there) == 1 && there[0] == s)
+}
+
+// nodeNetworks are the nodeCidrs that no pod range may overlap. One that is wider than a pool was meant loosely.
+func (a Atlas) nodeNetworks() (networks []netip.Prefix) {
+	var pools cidr.Set
+	for _, s := range a.named {
+		pools.Add(cidr.Valid(s.network.PodCIDRs)...)
+	}
+	for p := range a.byRange {
+		if pools.Covers(p) {
+			networks = append(networks, p)
+		}
+	}
+	return networks
 }
 
 // find returns a node's Site, or else those among which only a label could decide. earlier names the Site that it was

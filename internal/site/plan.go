@@ -23,6 +23,8 @@ type Host struct {
 	Promised []netip.Prefix
 	// Network is what the agent reports. Nothing in it is to be trusted.
 	Network *v1alpha3.NodeNetwork
+	// Yielded says that the host has left its pods to another CNI.
+	Yielded bool
 	// Was is the last membership that was written.
 	Was *v1alpha3.SiteMembership
 }
@@ -105,18 +107,19 @@ func grant(atlas Atlas, hosts []Host, outcomes []Outcome) {
 			continue
 		}
 		if a == nil {
-			a = newAllocator(inUse(hosts))
+			a = newAllocator(inUse(atlas, hosts))
 		}
 		if o.Grant = h.Promised; o.Grant == nil {
 			o.Grant, o.Verdict = a.allocate(s, h.Node, cidr.Valid(o.Membership.PodCIDRs))
 		}
-		if o.Grant != nil {
+		if o.Membership.PodCIDRs = nil; o.Grant != nil {
 			o.Verdict = verdict(ReasonWaiting, "the Node is being given %s", strings.Join(cidr.Texts(o.Grant), " and "))
 		}
 	}
 }
 
-func inUse(hosts []Host) (taken, remembered []netip.Prefix) {
+func inUse(atlas Atlas, hosts []Host) (taken, remembered []netip.Prefix) {
+	taken = atlas.nodeNetworks()
 	for _, h := range hosts {
 		if taken = append(append(taken, h.PodCIDRs...), h.Promised...); h.Address.IsValid() {
 			taken = append(taken, cidr.Single(h.Address))

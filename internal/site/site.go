@@ -112,6 +112,9 @@ func Read(object *v1alpha3.Site) *Site {
 	if s.network.PodCIDRs = cidr.Texts(all); len(all) > maxRanges {
 		f.check("spec.podCidrAssignments", fmt.Errorf("has more than %d ranges", maxRanges))
 	}
+	if i := slices.IndexFunc(s.nodes, all.Covers); i >= 0 {
+		f.check("spec.podCidrAssignments", fmt.Errorf("a pool holds %s, which is for nodes", s.nodes[i]))
+	}
 	slices.SortStableFunc(s.pools, func(a, b pool) int { return cmp.Compare(a.priority, b.priority) })
 	if len(f) > 0 {
 		s.Invalid = errors.New(strings.Join(f, "; "))

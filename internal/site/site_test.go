@@ -119,7 +119,7 @@ func TestMembership(t *testing.T) {
 	f.want(t,
 		"wide campus [10.200.0.0/24] Joined", "narrow lab [] Joined", "old shop1 [10.200.1.0/24] Joined", "twin shop2 [10.200.2.0/24] Joined",
 		"unsure - [] AmbiguousSite", "typo - [] NoSuchSite", "outside - [] ",
-		"campus-0 true: wide@10.0.1.1/24", "shop1-1 false: old@192.168.1.5/24", "shop2-0 false: twin@192.168.1.5/24")
+		"campus-0 true: wide@10.0.1.1/24", "shop1-0 true: old@192.168.1.5/24", "shop2-0 false: twin@192.168.1.5/24")
 }
 
 func TestPools(t *testing.T) {

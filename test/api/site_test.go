@@ -122,7 +122,7 @@ func TestSites(t *testing.T) {
 		}
 		switchTo(true)
 		awaitField(t, c, "site/shop", metalman, "NotInstalled")
-		install := []string{"--metal", "--controller-image=registry.lab.test/berth/controller:v1", "--metal-arg=--cache-size=9Gi", "--no-wait"}
+		install := []string{"--metal", "--controller-image=registry.lab.test/berth/controller:v1", "--metal-arg=--cache-size=9Gi", "--expose=host-network", "--no-wait"}
 		c.Install(t, install...)
 		const pods = "pods --namespace=berth-metal --selector=app.kubernetes.io/instance=berth-metal-shop"
 		awaitField(t, c, pods, "{.items[1].spec.containers[0].args}", `"--site=shop"`)

@@ -32,12 +32,12 @@ func TestLocalDNS(t *testing.T) {
 	}
 
 	t.Log("With its upstreams cut off, it answers from records that have expired.")
-	h.MustRun("nft", "add table ip cut; add chain ip cut out { type filter hook output priority -200; }; add rule ip cut out ip daddr != 169.254.10.0/24 th dport 53 drop")
+	inMachine(t, h, "nft", "add table ip cut; add chain ip cut out { type filter hook output priority -200; }; add rule ip cut out ip daddr != 169.254.10.0/24 th dport 53 drop")
 	awaitOutput(t, "coredns_cache_served_stale_total", func() lab.Result {
 		wantText(t, "the answer", wantSuccess(t, lookUp(name, clusterListener)()).Stdout, lab.APIServiceIP)
 		return c.Exec(pod, "wget", "-qO-", "http://"+h.IP()+":9253/metrics")
 	})
-	h.MustRun("nft", "delete table ip cut")
+	inMachine(t, h, "nft", "delete table ip cut")
 
 	t.Log("New Corefiles and limits lose no query, and bad ones are not taken.")
 	first, end := process(), c.Observe(t, pod, "ask", clusterListener, name)

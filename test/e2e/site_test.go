@@ -30,7 +30,7 @@ func TestSites(t *testing.T) {
 	t.Parallel()
 	cluster := lab.NewClusterWithoutCNI(t)
 	cluster.ServeOnRouter(t)
-	a, b, c := lab.Host(t, lab.In(cluster), lab.Pulled()), lab.Host(t, lab.In(cluster), lab.Pulled()), lab.Host(t, lab.In(cluster), lab.Pulled())
+	a, b, c := lab.Host(t, lab.In(cluster), lab.Pulled()), lab.Host(t, lab.In(cluster), lab.Pulled()), lab.Host(t, lab.In(cluster))
 	wantSuccess(t, cluster.Plugin(t, "site", "create", "east", "--node-cidr="+lab.Network, "--pod-cidr=10.244.0.0/17,fd00:1::/48"))
 	wantSuccess(t, cluster.Plugin(t, "site", "create", "west", "--node-cidr="+c.IP()+"/32", "--pod-cidr=10.244.128.0/17,fd00:2::/48"))
 	for _, name := range []string{"east", "west"} {
@@ -79,16 +79,10 @@ func TestSites(t *testing.T) {
 	for _, h := range []*lab.TestHost{a, b} {
 		h.MustRun("systemctl", "restart", hostpath.AgentUnit)
 	}
-	c.MustRun("sh", "-ec", "ip route flush proto 177; nft flush table inet berth; ip link del berth-vxlan")
+	inMachine(t, c, "nft", "flush table inet berth")
+	c.MustRun("sh", "-ec", "ip link del berth-vxlan; ip route flush proto 177")
 	cluster.Send(t, podC, podA.Status.PodIP, podC.Status.PodIP)
 	cluster.Send(t, podC, lab.Gateway, c.IP())
-
-	t.Log("A host that is off is named, and comes back with no agent.")
-	c.MustRun("sh", "-ec", "systemctl disable berth-agent; sync")
-	c.PowerOff()
-	wantText(t, "the condition", a.AwaitReason(v1alpha3.MachineConditionPeersReachable, "PeersSilent"), c.Name()+" (VXLAN)")
-	c.PowerCycle()
-	a.AwaitReason(v1alpha3.MachineConditionPeersReachable, "Reachable")
 	cluster.StartController(t)
 
 	t.Log("A reset takes the node out, and leaves the host as it was.")
@@ -101,6 +95,15 @@ func TestSites(t *testing.T) {
 	})
 	wantNoLoss(t, end())
 	c.AwaitSnapshot(before)
+
+	t.Log("A host that is off is named, and comes back with no agent.")
+	a.AwaitReason(v1alpha3.MachineConditionPeersReachable, "Reachable")
+	b.MustRun("sh", "-ec", "systemctl disable berth-agent; sync")
+	b.PowerOff()
+	wantText(t, "the condition", a.AwaitReason(v1alpha3.MachineConditionPeersReachable, "PeersSilent"), b.Name()+" (VXLAN)")
+	b.PowerCycle()
+	a.AwaitReason(v1alpha3.MachineConditionPeersReachable, "Reachable")
+	podB = cluster.RunServer(t, b.Name())
 
 	t.Log("Some destinations see the pod itself.")
 	editSite(t, cluster, "east", `{"nonMasqueradeCIDRs": ["`+lab.Gateway+`/32"]}`)
@@ -116,7 +119,7 @@ func TestSites(t *testing.T) {
 	cluster.Send(t, podB, podA.Status.PodIP, podB.Status.PodIP)
 	cluster.Kubectl(t, "delete", "pod", podA.Name)
 	lab.Await(t, "Berth's network to go with its last pod", func() error {
-		if got := a.MustRun("sh", "-c", "ip link; ip route show proto 177; nft list tables"); strings.Contains(got, "berth") || strings.Contains(got, "10.244") {
+		if got := a.MustRun("sh", "-c", "ip link; ip route show proto 177") + inMachine(t, a, "nft", "list tables"); strings.Contains(got, "berth") || strings.Contains(got, "10.244") {
 			return fmt.Errorf("there is:\n%s", got)
 		}
 		return nil

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -85,7 +86,8 @@ func machineHost(m *v1alpha3.Machine) site.Host {
 	}
 	if agent := m.Status.Agent; agent != nil {
 		h.Address, _ = netip.ParseAddr(agent.NodeIP)
-		h.Network = agent.Network
+		c := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionPodNetworkReady)
+		h.Network, h.Yielded = agent.Network, agent.Network == nil && c != nil && c.Reason == v1alpha3.ReasonOtherCNI
 	}
 	return h
 }

@@ -104,15 +104,21 @@ func (r reconciler) refresh(ctx context.Context, s *v1alpha3.Site, key client.Ob
 	holder.Data = map[string][]byte{
 		"token": []byte(token.Reveal()), "expiresAt": []byte(spec.ExpiresAt.Format(time.RFC3339)), "endpoint": []byte(endpoint), "caHash": []byte(caHash),
 	}
+	// If the holder cannot be written, each try would leave a token behind.
+	if err := store(ctx, client.NewDryRunClient(r.client), holder.DeepCopy()); err != nil {
+		return 0, err
+	}
 	if err := r.client.Create(ctx, record); err != nil {
 		return 0, err
 	}
-	if holder.ResourceVersion == "" {
-		err = r.client.Create(ctx, holder)
-	} else {
-		err = r.client.Update(ctx, holder)
+	return lookAgain, store(ctx, r.client, holder)
+}
+
+func store(ctx context.Context, c client.Client, s *corev1.Secret) error {
+	if s.ResourceVersion == "" {
+		return c.Create(ctx, s)
 	}
-	return lookAgain, err
+	return c.Update(ctx, s)
 }
 
 // timeLeft reads the holder, and returns how long its token is good for.
