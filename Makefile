@@ -31,7 +31,7 @@ install dist: export SOURCE_DATE_EPOCH ?= $(shell sh packaging/describe.sh time)
 # left out: its place is in the netboot image.
 install:
 	tmp=$$(mktemp -d) && trap 'rm -r "$$tmp"' EXIT && \
-		$(BUILD) -o "$$tmp/" ./cmd/berth ./cmd/berth-controller ./cmd/kubectl-berth && \
+		$(BUILD) -o "$$tmp/" ./cmd/berth ./cmd/berth-controller ./cmd/berth-hollow ./cmd/kubectl-berth && \
 		install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' "$$tmp"/*
 	ln -sf kubectl-berth '$(DESTDIR)$(PREFIX)/bin/kubectl_complete-berth'
 	umask 022 && $(GO) run ./packaging/dist share '$(DESTDIR)$(PREFIX)/share'
@@ -90,9 +90,10 @@ fuzz:
 		$(GO) test "$$(dirname "$${found%:*}")" -vet=off -run '^$$' -fuzz "^$${found#*:func}\$$" -fuzztime $(FUZZTIME) || failed="$$failed $${found#*:func}"; \
 	done; [ -z "$$failed" ] || { echo "Failed:$$failed" >&2; exit 1; }
 
-# MEASURE picks measures by a regular expression, and ROUNDS says how often each is taken.
-bench: lab
-	$(TEST) -v -timeout 60m ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)')
+# MEASURE picks measures by a regular expression, ROUNDS says how often each is taken, and MACHINES lists the fleets' sizes.
+bench:
+	$(GO) run ./test/lab/prepare -bench
+	$(TEST) -v -timeout 180m ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)') $(if $(MACHINES),-machines '$(MACHINES)')
 
 # golangci-lint caches findings with their full paths, so a cache that two checkouts share reports files of the other one.
 lint: $(LINT_DIR)/bin/golangci-lint

@@ -35,7 +35,7 @@ func (d *daemon) replaceLostNode(ctx context.Context) {
 	e := d.operations.journal.Current
 	busy := e != nil && e.Progress.Step != operation.ConfirmNode && e.Progress.Step != operation.AwaitNode
 	// Whoever has deleted the Machine too does not want the Node back.
-	if busy || !m.node.Known() || !m.bootstrapped() || !m.running.Alive() || !m.silentSince.IsZero() || d.link.Machine() == nil {
+	if busy || !m.node.Known() || !m.bootstrapped() || !m.alive() || !m.silentSince.IsZero() || d.link.Machine() == nil {
 		a.since = time.Time{}
 		return
 	}

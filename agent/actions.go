@@ -13,7 +13,6 @@ import (
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/operation"
-	"github.com/berth-project/berth/internal/systemd"
 )
 
 // The reasons for which an operation fails on the host. docs/operations.md explains each.
@@ -96,12 +95,12 @@ func (r *runner) restartMachine(ctx context.Context) error {
 
 // rebootHost asks again and again within the boot that it found, which is harmless, and never in another.
 func (r *runner) rebootHost(ctx context.Context) error {
-	boot, err := hostBootID()
+	boot, err := r.host.BootID()
 	if err != nil || boot != r.journal.Current.Progress.BootID {
 		r.changed() // The machine is no longer held down.
 		return err
 	}
-	if err := systemd.Reboot(ctx); err != nil {
+	if err := r.host.Reboot(ctx); err != nil {
 		return err
 	}
 	return errors.New("the host is shutting down")
@@ -109,7 +108,7 @@ func (r *runner) rebootHost(ctx context.Context) error {
 
 func (r *runner) awaitNode(ctx context.Context) error {
 	m := &r.machine
-	if m.observe(ctx); m.ready() && m.running.BootID != r.journal.Current.MachineBoot {
+	if m.observe(ctx); m.ready() && m.running.ID() != r.journal.Current.MachineBoot {
 		return succeeded("Node %s is Ready again", m.committed.Spec.Name)
 	}
 	if problems := r.view().problems(); len(problems) > 0 && problems[0].Reason != reasonStarting {
@@ -123,7 +122,7 @@ func (r *runner) undoHost(ctx context.Context) error {
 	if err := r.machine.stop(ctx); err != nil {
 		return err
 	}
-	result, err := bootstrap.UndoHost(ctx, r.state, r.journal.Current.Parameters.Purge)
+	left, err := r.host.Undo(ctx, r.journal.Current.Parameters.Purge)
 	// If it got part of the way and the operation fails, the agent joins anew.
 	if committed, loadErr := commitFile(r.state).Load(); loadErr == nil && committed == nil {
 		r.machine.forget()
@@ -131,11 +130,7 @@ func (r *runner) undoHost(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	notes := []string{"The host was reset."}
-	if result.KeptData != "" {
-		notes = append(notes, "Workload data stays in "+result.KeptData+".")
-	}
-	return succeeded("%s", strings.Join(append(notes, result.Left...), " "))
+	return succeeded("%s", strings.Join(append([]string{"The host was reset."}, left...), " "))
 }
 
 // reportResult ends only once the cluster has the result, or can never be given it.

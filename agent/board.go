@@ -15,10 +15,11 @@ import (
 type board struct {
 	mu   sync.Mutex
 	host status.Host
+	post func(*status.Host) error
 }
 
-func newBoard(name string, bootstrapped bool) *board {
-	b := &board{host: status.Host{
+func newBoard(name string, bootstrapped bool, post func(*status.Host) error) *board {
+	b := &board{post: post, host: status.Host{
 		Name:  name,
 		State: status.Joining,
 		Agent: status.Agent{Running: true, Version: version.Version, PID: os.Getpid()},
@@ -42,7 +43,7 @@ func (b *board) update(change func(*status.Host)) {
 	if b.host.State != before.State {
 		slog.Info("the host is " + string(b.host.State))
 	}
-	if err := status.File.Save(&b.host); err != nil {
+	if err := b.post(&b.host); err != nil {
 		slog.Warn("the status file was not written", "error", err)
 	}
 }

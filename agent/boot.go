@@ -59,7 +59,7 @@ func BootMachine(ctx context.Context, stateDir string) error {
 			return err
 		}
 	}
-	if err := followNetwork(ctx, state, c); err != nil {
+	if err := followNetwork(ctx, state, c.Spec, c.NodeIP); err != nil {
 		return err
 	}
 	// The agent reports it, and tries again.
@@ -102,12 +102,11 @@ func iptablesBackEnd() string {
 }
 
 // followNetwork brings the LocalDNS addresses and the machine's runtime files in line with the host's network.
-func followNetwork(ctx context.Context, state hostpath.State, c *commit) error {
-	spec := c.Spec
+func followNetwork(ctx context.Context, state hostpath.State, spec node.Spec, usual netip.Addr) error {
 	if err := prepareDNS(state, spec.LocalDNS); err != nil {
 		return err
 	}
-	facts, err := findNetwork(ctx, spec, c.NodeIP)
+	facts, err := findNetwork(ctx, spec, usual)
 	if err != nil {
 		return err
 	}

@@ -26,11 +26,12 @@ func (d *daemon) loadBundle(ctx context.Context) error {
 	if spec.Bundle == "" || d.trial != nil || !job.Due() {
 		return nil
 	}
+	var running *realBoot
 	listens := func() bool {
-		if !m.running.Alive() {
+		if running, _ = m.running.(*realBoot); !m.alive() {
 			return false
 		}
-		conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "unix", m.running.Path(node.ContainerdSocket))
+		conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "unix", running.Path(node.ContainerdSocket))
 		return err == nil && conn.Close() == nil
 	}
 	if m.bootstrapped() && !listens() {
@@ -41,7 +42,7 @@ func (d *daemon) loadBundle(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, bundleLimit)
 	defer cancel()
-	if err := job.Run(ctx, m.running); err != nil {
+	if err := job.Run(ctx, running.Machine); err != nil {
 		return fmt.Errorf("loading the images of %s: %w", spec.Bundle, err)
 	}
 	return nil

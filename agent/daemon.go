@@ -23,6 +23,7 @@ import (
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/lockfile"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/status"
 )
@@ -39,8 +40,11 @@ const (
 const idleGCPercent = 25
 
 type daemon struct {
-	cfg     config.Config
-	state   hostpath.State
+	cfg   config.Config
+	state hostpath.State
+	host  platform.Host
+	// chores is nil on a simulated host.
+	chores  *chores
 	link    *controllerlink.Link
 	board   *board
 	wake    chan struct{}
@@ -112,10 +116,55 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 		return nil, cmp.Or(err, errExit)
 	}
 
-	d, err := newDaemon(state)
-	if err != nil {
+	host := &realHost{state: state}
+	d := &daemon{state: state, host: host.parts(), trial: openTrial()}
+	if err := d.loadConfig(); err != nil {
 		return nil, err
 	}
+	if d.podNetwork.keeper, err = podnet.NewKeeper(state, d.changed); err != nil {
+		return nil, err
+	}
+	defer d.podNetwork.keeper.Stop()
+	d.chores = &chores{d: d}
+	if err := d.open(status.File.Save); err != nil {
+		return nil, err
+	}
+	host.link = d.link
+	if !d.loop(ctx, retry) {
+		return nil, errExit
+	}
+	return d.handover, nil
+}
+
+// Simulate runs a daemon on a host that is not this one, and touches nothing here but the state folder that cfg names.
+// It returns once ctx ends, or once the host has been reset, which it reports.
+func Simulate(ctx context.Context, cfg config.Config, host platform.Host) (reset bool, err error) {
+	d := &daemon{state: cfg.State(), cfg: cfg, host: host}
+	if err := d.open(func(*status.Host) error { return nil }); err != nil {
+		return false, err
+	}
+	return d.loop(ctx, nil), nil
+}
+
+// open reads what the state folder holds. post is given each report for the command line.
+func (d *daemon) open(post func(*status.Host) error) (err error) {
+	d.wake, d.started = make(chan struct{}, 1), time.Now()
+	d.machine = machine{state: d.state, host: d.host, changed: d.changed, proxy: d.cfg.Node.Proxy, movedAt: time.Now()}
+	if d.machine.committed, err = commitFile(d.state).Load(); err != nil {
+		return err
+	}
+	journalled, err := loadJournal(d.state)
+	if err != nil {
+		return err
+	}
+	d.operations = &runner{daemon: d, journal: journalled}
+	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped(), post)
+	d.link, err = openLink(d.cfg, d.state, d.host, d.changed)
+	return err
+}
+
+// loop reports whether it has ended for a handover.
+func (d *daemon) loop(ctx context.Context, retry <-chan os.Signal) bool {
 	var background sync.WaitGroup
 	defer background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -124,51 +173,22 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	defer func() { d.machine.node.Stop() }()
 	defer d.operations.endPreparation()
 	defer d.machine.stock.stop()
-	defer d.podNetwork.keeper.Stop()
 
-	var tidied time.Time
 	for asked := true; ; {
 		pause := d.pass(ctx, asked)
 		if asked = false; d.handover != nil {
-			return d.handover, nil
+			return true
 		}
 		select {
 		case <-ctx.Done():
-			return nil, errExit
+			return false
 		case <-retry:
 			asked = true
 		case <-d.wake:
 		case <-time.After(pause):
-			// Go's own scavenger takes its time over what a burst of work has left.
-			if pause >= idlePause && time.Since(tidied) > time.Minute {
-				debug.FreeOSMemory()
-				tidied = time.Now()
-			}
+			d.chores.whenIdle(pause)
 		}
 	}
-}
-
-func newDaemon(state hostpath.State) (*daemon, error) {
-	d := &daemon{state: state, wake: make(chan struct{}, 1), started: time.Now(), trial: openTrial()}
-	if err := d.loadConfig(); err != nil {
-		return nil, err
-	}
-	d.machine = machine{state: state, changed: d.changed, proxy: d.cfg.Node.Proxy, movedAt: time.Now()}
-	var err error
-	if d.machine.committed, err = commitFile(state).Load(); err != nil {
-		return nil, err
-	}
-	journalled, err := loadJournal(state)
-	if err != nil {
-		return nil, err
-	}
-	d.operations = &runner{daemon: d, journal: journalled}
-	if d.podNetwork.keeper, err = podnet.NewKeeper(state, d.changed); err != nil {
-		return nil, err
-	}
-	d.board = newBoard(d.cfg.Name, d.machine.bootstrapped())
-	d.link, err = openLink(d.cfg, state, d.changed)
-	return d, err
 }
 
 // loadConfig falls back on the last good configuration, so that a bad edit can still be reported to the cluster.
@@ -217,11 +237,11 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if !d.operations.holdsMachine() {
 		d.tend(ctx, asked)
 	}
-	d.keepPodNetwork(ctx)
+	d.chores.afterTending(ctx)
 	if d.trial != nil {
 		d.operations.standTrial(ctx)
 	} else {
-		busy = d.operations.advance(ctx) || d.followPackage(ctx, asked)
+		busy = d.operations.advance(ctx) || d.chores.betweenOperations(ctx, asked)
 	}
 	if ctx.Err() != nil {
 		return 0
@@ -251,7 +271,7 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	if !d.operations.switching() {
 		d.machine.keep(ctx)
 	}
-	keepReserve(d.state)
+	d.chores.beforeWrites()
 	if d.attempt.due(asked, d.revision(), freeSpace(d.state)) {
 		switch {
 		case d.machine.bootstrapped() && (d.machine.served() || !d.drift.valid):
@@ -267,6 +287,4 @@ func (d *daemon) tend(ctx context.Context, asked bool) {
 	d.pursueUpdate(ctx)
 	d.replaceLostNode(ctx)
 	d.checkDrift(ctx)
-	d.stockModules(ctx)
-	d.collectWhenDue(ctx)
 }

@@ -101,7 +101,7 @@ func (d *daemon) resolve(ctx context.Context, c configuration, machine v1alpha3.
 		return node.Spec{}, err
 	}
 	return resolve.Spec(resolve.Inputs{
-		Grant: d.link.Credential().Grant, Cluster: cluster, Version: c.Spec, Machine: machine, Host: d.cfg.Node, Kernel: thisHost.Kernel(),
+		Grant: d.link.Credential().Grant, Cluster: cluster, Version: c.Spec, Machine: machine, Host: d.cfg.Node, Kernel: d.host.Kernel(),
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/berth-project/berth/internal/ledger"
 	"github.com/berth-project/berth/internal/network"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 )
 
 const (
@@ -66,12 +67,12 @@ var knock = []byte{
 	0, 0, 41, 2, 0, 0, 1, 0, 0, 0, 0, // OPT, 512 bytes, version 1
 }
 
-func (m *machine) knockAtDNS(ctx context.Context) error {
+func (b *realBoot) knockAtDNS(ctx context.Context, dns *node.LocalDNS) error {
 	// A server of the host's that listens on all addresses would answer too.
-	if m.running.Started(node.CoreDNSUnit).IsZero() {
+	if b.Started(node.CoreDNSUnit).IsZero() {
 		return errors.New("it is not running")
 	}
-	conn, err := (&net.Dialer{}).DialContext(ctx, "udp", netip.AddrPortFrom(m.committed.Spec.LocalDNS.ClusterListener, 53).String())
+	conn, err := (&net.Dialer{}).DialContext(ctx, "udp", netip.AddrPortFrom(dns.ClusterListener, 53).String())
 	if err != nil {
 		return err
 	}
@@ -83,31 +84,31 @@ func (m *machine) knockAtDNS(ctx context.Context) error {
 		_, err = conn.Read(make([]byte, 512))
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		m.dnsHungSince = time.Time{}
-	} else if m.dnsHungSince.IsZero() {
-		m.dnsHungSince = time.Now()
+		b.dnsHungSince = time.Time{}
+	} else if b.dnsHungSince.IsZero() {
+		b.dnsHungSince = time.Now()
 	}
 	return err
 }
 
 // keepDNS kills a CoreDNS that hangs, and reloads one whose files have changed.
-func (m *machine) keepDNS(ctx context.Context) error {
+func (b *realBoot) keepDNS(ctx context.Context, dns *node.LocalDNS) error {
 	const unit = node.CoreDNSUnit
-	hung := !m.dnsHungSince.IsZero() && time.Since(m.dnsHungSince) > hungAfter
-	if m.committed.Spec.LocalDNS == nil || (!hung && !outdated(unit).isSet()) || stopping(ctx) {
+	hung := !b.dnsHungSince.IsZero() && time.Since(b.dnsHungSince) > hungAfter
+	if dns == nil || (!hung && !outdated(unit).isSet()) || b.stopping(ctx) {
 		return nil
 	}
 	// One that is still starting would miss the signal to reload.
-	switch err := m.knockAtDNS(ctx); {
+	switch err := b.knockAtDNS(ctx, dns); {
 	case hung && errors.Is(err, os.ErrDeadlineExceeded):
 		slog.Warn("killing CoreDNS, which has stopped answering")
-		m.dnsHungSince = time.Time{}
-		return m.running.KillUnit(ctx, unit)
+		b.dnsHungSince = time.Time{}
+		return b.KillUnit(ctx, unit)
 	case err != nil || !outdated(unit).isSet():
 		return nil //nolint:nilerr // The health check reports it.
 	}
 	slog.Info("reloading CoreDNS")
-	if err := m.running.ReloadUnit(ctx, unit); err != nil {
+	if err := b.ReloadUnit(ctx, unit); err != nil {
 		return err
 	}
 	return outdated(unit).clear()
@@ -147,32 +148,36 @@ func (m *machine) checkDNS(ctx context.Context, next node.Spec) error {
 	if !m.find(ctx) {
 		return newProblem(reasonMachineFailed, mayPass, "the new settings of localDNS cannot be tried while the machine is down")
 	}
+	return m.running.TryDNS(ctx, m.run(), next)
+}
+
+func (b *realBoot) TryDNS(ctx context.Context, now platform.Run, next node.Spec) error {
 	ctx, cancel := context.WithTimeout(ctx, rehearsalTimeout)
 	defer cancel()
-	if err := checkPlugins(ctx, m.running.Output, next.LocalDNS); errors.As(err, new(missingPlugin)) {
+	if err := checkPlugins(ctx, b.Output, next.LocalDNS); errors.As(err, new(missingPlugin)) {
 		return newProblem(reasonInvalidSpec, needsPerson, "%s cannot serve the node: %v", next.Image, err)
 	} else if err != nil {
 		return err
 	}
-	facts, err := findNetwork(ctx, next, m.committed.NodeIP)
+	facts, err := findNetwork(ctx, next, now.UsualIP)
 	if err != nil {
 		return err
 	}
 	corefile, err := next.Corefile(facts)
 	if err == nil {
-		err = m.rehearse(ctx, corefile, next.LocalDNS.ClusterListener)
+		err = b.rehearse(ctx, corefile, next.LocalDNS.ClusterListener)
 	}
-	if err != nil && ctx.Err() == nil && m.running.Alive() {
+	if err != nil && ctx.Err() == nil && b.Alive() {
 		return newProblem(reasonInvalidSpec, needsPerson, "localDNS.corefileTemplate: %v", err)
 	}
 	return err
 }
 
 // rehearse starts CoreDNS on a Corefile, apart from the network, and sees that it would serve pods.
-func (m *machine) rehearse(ctx context.Context, corefile []byte, listener netip.Addr) error {
+func (b *realBoot) rehearse(ctx context.Context, corefile []byte, listener netip.Addr) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	cmd := m.running.Rehearsal(ctx, "coredns", "-conf", "stdin")
+	cmd := b.Rehearsal(ctx, "coredns", "-conf", "stdin")
 	out, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
@@ -200,6 +205,31 @@ func listensAt(pid int, listener netip.Addr) error {
 	bound, err := network.UDPListeners(pid, 53)
 	if err == nil && !slices.ContainsFunc(bound, func(a netip.Addr) bool { return a == listener || a.IsUnspecified() }) {
 		err = fmt.Errorf("no server in it listens at %s:53, where pods ask; use `bind {{.ClusterListenerIP}}`", listener)
+	}
+	return err
+}
+
+// AskDNS takes the answer of any one of the servers.
+func (*realBoot) AskDNS(ctx context.Context, spec node.Spec) error {
+	servers, name := spec.ClusterDNS, "kubernetes.default.svc."+spec.ClusterDomain+"."
+	if spec.LocalDNS != nil {
+		servers = []netip.Addr{spec.LocalDNS.ClusterListener}
+	}
+	err := errors.New("the cluster has none")
+	// Each is asked twice, so that one lost packet decides nothing.
+	for _, server := range slices.Concat(servers, servers) {
+		resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return (&net.Dialer{}).DialContext(ctx, network, netip.AddrPortFrom(server, 53).String())
+		}}
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		_, err = resolver.LookupNetIP(ctx, "ip", name)
+		cancel()
+		failure, ok := errors.AsType[*net.DNSError](err)
+		if !ok {
+			return err
+		}
+		// The error would name the host's own server.
+		err = fmt.Errorf("%s, asked for %s: %s", server, name, failure.Err)
 	}
 	return err
 }

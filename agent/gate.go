@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -93,7 +91,7 @@ func (g *gate) check(ctx context.Context, m *machine, again bool) *fault {
 
 // checkMachine goes by systemd's own restarts, which a stop by hand or the host's shutdown does not cause.
 func (g *gate) checkMachine(ctx context.Context, m *machine) *fault {
-	state, err := machineUnit.State(ctx)
+	state, err := m.host.Unit.State(ctx)
 	if err != nil {
 		return &fault{text: err.Error(), local: true}
 	}
@@ -117,7 +115,7 @@ func (g *gate) checkMachine(ctx context.Context, m *machine) *fault {
 }
 
 func (g *gate) checkServices(ctx context.Context, m *machine) *fault {
-	if unit := m.firstSilent(ctx); unit != "" {
+	if unit := m.running.Silent(ctx, m.committed.Spec); unit != "" {
 		return &fault{text: unit + " does not answer", unit: unit, local: true}
 	}
 	names := m.committed.Spec.Units()
@@ -128,7 +126,7 @@ func (g *gate) checkServices(ctx context.Context, m *machine) *fault {
 			return &fault{text: err.Error(), local: true}
 		}
 		for _, u := range units {
-			if u.Changing || stale(u.Name).isSet() || outdated(u.Name).isSet() {
+			if u.Changing {
 				return &fault{text: u.Name + " is being restarted", unit: u.Name, local: true}
 			}
 		}
@@ -148,7 +146,7 @@ func (g *gate) checkServices(ctx context.Context, m *machine) *fault {
 
 func (g *gate) checkSandbox(ctx context.Context, m *machine, again bool) *fault {
 	if again || g.sandboxAt.IsZero() || (g.sandboxErr != nil && time.Since(g.sandboxAt) >= 2*probePause) {
-		g.sandboxErr = m.trySandbox(ctx)
+		g.sandboxErr = m.running.TrySandbox(ctx, m.committed.Spec)
 		g.sandboxAt = time.Now()
 		if g.sandboxErr == nil || errors.Is(g.sandboxErr, cri.ErrSandboxImage) {
 			g.sandboxFailures = 0
@@ -163,14 +161,6 @@ func (g *gate) checkSandbox(ctx context.Context, m *machine, again bool) *fault 
 		text: "no pod sandbox starts: " + g.sandboxErr.Error(), unit: node.ContainerdUnit, local: g.sandboxFailures > 0,
 		final: g.sandboxFailures >= maxSandboxFailures && g.sandboxAt.Sub(g.sandboxFailingSince) >= sandboxPatience,
 	}
-}
-
-func (m *machine) trySandbox(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, sandboxTimeout)
-	defer cancel()
-	runtime := cri.New(m.running.Path(node.ContainerdSocket))
-	runtime.SandboxImage = m.committed.Spec.Sandbox()
-	return runtime.TrySandbox(ctx)
 }
 
 // checkCluster asks the API server, since a watch goes on saying Ready after its link is lost.
@@ -191,7 +181,7 @@ func (g *gate) checkCluster(ctx context.Context, m *machine) *fault {
 	switch {
 	case err != nil:
 		return &fault{text: "the API server cannot be asked about the Node: " + err.Error(), cutOff: true}
-	case n == nil || n.Status.NodeInfo.BootID != m.running.BootID || (u.Disruption == v1alpha3.DisruptionRestart && !leased):
+	case n == nil || n.Status.NodeInfo.BootID != m.running.ID() || (u.Disruption == v1alpha3.DisruptionRestart && !leased):
 		return &fault{text: "the kubelet has not reported to the cluster", unit: node.KubeletUnit}
 	case readiness(n).Status != corev1.ConditionTrue:
 		return &fault{text: "the Node is not Ready: " + readiness(n).Message, unit: node.KubeletUnit}
@@ -199,7 +189,7 @@ func (g *gate) checkCluster(ctx context.Context, m *machine) *fault {
 	if u.Phase != onProbation || !u.HadDNS {
 		return nil
 	}
-	if err := askDNS(ctx, m.committed.Spec); err != nil {
+	if err := m.running.AskDNS(ctx, m.committed.Spec); err != nil {
 		f := &fault{text: "DNS does not answer: " + err.Error()}
 		if m.committed.Spec.LocalDNS != nil {
 			f.unit = node.CoreDNSUnit
@@ -207,29 +197,4 @@ func (g *gate) checkCluster(ctx context.Context, m *machine) *fault {
 		return f
 	}
 	return nil
-}
-
-// askDNS looks up the API server's Service where a pod would. Any one of the servers will do.
-func askDNS(ctx context.Context, spec node.Spec) error {
-	servers, name := spec.ClusterDNS, "kubernetes.default.svc."+spec.ClusterDomain+"."
-	if spec.LocalDNS != nil {
-		servers = []netip.Addr{spec.LocalDNS.ClusterListener}
-	}
-	err := errors.New("the cluster has none")
-	// Each is asked twice, so that one lost packet decides nothing.
-	for _, server := range slices.Concat(servers, servers) {
-		resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return (&net.Dialer{}).DialContext(ctx, network, netip.AddrPortFrom(server, 53).String())
-		}}
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-		_, err = resolver.LookupNetIP(ctx, "ip", name)
-		cancel()
-		failure, ok := errors.AsType[*net.DNSError](err)
-		if !ok {
-			return err
-		}
-		// The error would name the host's own server.
-		err = fmt.Errorf("%s, asked for %s: %s", server, name, failure.Err)
-	}
-	return err
 }

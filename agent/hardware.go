@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -18,7 +17,6 @@ import (
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/internal/sysctl"
-	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
 )
 
@@ -33,26 +31,9 @@ type hardware struct {
 	at        time.Time
 }
 
-// surveyHardware also offers the machine the devices that have appeared since it started.
 func (d *daemon) surveyHardware(ctx context.Context, asked bool) {
-	if !asked && time.Since(d.hardware.at) < surveyPause {
-		return
-	}
-	found := thisHost.Read()
-	if version, err := systemd.Version(ctx); err == nil {
-		found.Systemd = v1alpha3.InventoryText(strconv.Itoa(version))
-	} else if d.hardware.inventory != nil {
-		found.Systemd = d.hardware.inventory.Systemd
-	}
-	d.hardware = hardware{inventory: &found, at: time.Now()}
-	if !d.machine.find(ctx) {
-		return
-	}
-	for i, gpu := range found.GPUs {
-		found.GPUs[i].Problem = inventory.Text(nvidiaOffer().Problem(gpu))
-	}
-	if err := describeDevices(found.GPUs); err != nil {
-		slog.Warn("the devices were not described to containerd", "error", err)
+	if asked || time.Since(d.hardware.at) >= surveyPause {
+		d.hardware = hardware{inventory: new(d.host.Inventory(ctx)), at: time.Now()}
 	}
 }
 
@@ -101,17 +82,17 @@ func offerDevices(ctx context.Context) (binds []nspawn.Bind, err error) {
 
 // checkHardware finds what a running machine lacks of the modules and GPUs that its spec asks for.
 func (m *machine) checkHardware() {
-	m.modules, m.lacks = m.committed.moduleStates(m.state, m.stock.err), nil
-	if m.running.Alive() {
-		m.lacks = cmp.Or(moduleProblem(m.modules), gpuProblem(m.committed.Spec.MinGPUs))
+	m.modules, m.lacks = m.host.Modules(m.committed.Spec, m.committed.Modules, m.stock.err), nil
+	if m.alive() {
+		m.lacks = cmp.Or(moduleProblem(m.modules), m.running.Lacks(m.committed.Spec))
 	}
 }
 
-func gpuProblem(least int) *status.Problem {
-	if least == 0 {
+func (*realBoot) Lacks(spec node.Spec) *status.Problem {
+	if spec.MinGPUs == 0 {
 		return nil
 	}
-	if err := devices.Require(least, thisHost.GPUs(), nvidiaOffer()); err != nil {
+	if err := devices.Require(spec.MinGPUs, thisHost.GPUs(), nvidiaOffer()); err != nil {
 		return newProblem(reasonGPUsMissing, needsPerson, "%v", err)
 	}
 	return nil

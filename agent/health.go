@@ -2,10 +2,7 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"math"
-	"net"
-	"net/http"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +32,7 @@ var unitReasons = map[string]string{
 func (m *machine) checkHealth(ctx context.Context) {
 	silent := hostpath.MachineUnit
 	if m.find(ctx) {
-		silent = m.firstSilent(ctx)
+		silent = m.running.Silent(ctx, m.committed.Spec)
 	}
 	if silent == "" {
 		m.problem, m.silentSince = nil, time.Time{}
@@ -44,7 +41,7 @@ func (m *machine) checkHealth(ctx context.Context) {
 	if m.silentSince.IsZero() {
 		m.silentSince = time.Now()
 	}
-	if stopping(ctx) {
+	if stopping(ctx, m.host.Unit) {
 		m.problem, m.silentSince = nil, time.Now()
 		return
 	}
@@ -55,40 +52,12 @@ func (m *machine) checkHealth(ctx context.Context) {
 	}
 }
 
-// firstSilent names a unit that does not answer, if there is one.
-func (m *machine) firstSilent(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	if m.committed.Spec.LocalDNS != nil && m.knockAtDNS(ctx) != nil {
-		return node.CoreDNSUnit
-	}
-	if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", m.running.Path(node.ContainerdSocket)); err != nil || conn.Close() != nil {
-		return node.ContainerdUnit
-	}
-	if !kubeletHealthy(ctx) {
-		return node.KubeletUnit
-	}
-	return ""
-}
-
-// direct uses no proxy, and keeps no connection.
-var direct = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-
-func kubeletHealthy(ctx context.Context) bool {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://127.0.0.1:%d/healthz", node.KubeletHealthPort), nil)
-	if err != nil {
-		return false
-	}
-	response, err := direct.Do(request)
-	return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
-}
-
 // diagnose returns nil if all that is silent may just be starting.
 func (m *machine) diagnose(ctx context.Context) *status.Problem {
 	ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
 	defer cancel()
 	if m.running == nil {
-		if state, err := machineUnit.State(ctx); err == nil && state.Looping {
+		if state, err := m.host.Unit.State(ctx); err == nil && state.Looping {
 			if _, err := hostBinds(ctx, m.state, m.committed.Spec.HostMounts); err != nil {
 				m.failing = hostpath.MachineUnit
 				return classify(err, reasonMachineFailed)

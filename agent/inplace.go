@@ -12,6 +12,7 @@ import (
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/nspawn"
 )
 
@@ -23,26 +24,25 @@ func (c commit) inPlace(desired configuration, spec node.Spec) commit {
 	return c
 }
 
-// stageKubelet copies the kubelet of these contents to where the running machine can see it, since a mounted overlay
-// takes no further layer, and makes next name it.
-func stageKubelet(ctx context.Context, state hostpath.State, next *commit, c contents) error {
-	return lookAt(ctx, state, c.image, func(ctx context.Context, tree nspawn.Tree) error {
-		if err := c.verify(ctx, tree); err != nil {
+// StageKubelet copies the kubelet to where the running machine can see it, since a mounted overlay takes no further layer.
+func (h *realHost) StageKubelet(ctx context.Context, next *node.Spec, c platform.Contents) (version string, err error) {
+	err = lookAt(ctx, h.state, c.Image, func(ctx context.Context, tree nspawn.Tree) (err error) {
+		if err := verify(ctx, tree, c); err != nil {
 			return err
 		}
-		version, err := kubeletVersion(ctx, tree)
-		if err != nil {
-			return unusable(next.Spec.Image, err)
+		if version, err = kubeletVersion(ctx, tree); err != nil {
+			return unusable(next.Image, err)
 		}
 		from, err := tree.Open("kubelet")
 		if err != nil {
 			return err
 		}
 		defer from.Close()
-		name, err := keepKubelet(state, version, from)
-		next.KubernetesVersion, next.Spec.KubeletDir = version, path.Join(node.Kubelets, name)
+		name, err := keepKubelet(h.state, version, from)
+		next.KubeletDir = path.Join(node.Kubelets, name)
 		return err
 	})
+	return version, err
 }
 
 // keepKubelet returns the name of a new folder. One that no commit comes to name is collected.

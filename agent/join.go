@@ -3,14 +3,13 @@ package agent
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/status"
 )
 
@@ -26,7 +25,7 @@ type join struct {
 	spec          node.Spec
 	serverVersion string
 	image         image.Image
-	contents      contents
+	contents      platform.Contents
 	// certificate waits for the request that runs beside the pull.
 	certificate func() error
 	// next is nil if the committed slot is already the right one.
@@ -43,7 +42,6 @@ func (d *daemon) join(ctx context.Context) {
 		d.drift = drift{}
 	}
 	_ = j.certificate() // After a failed pull, the next attempt finds the certificate or asks again.
-	debug.FreeOSMemory()
 }
 
 func (j *join) steps() []step {
@@ -91,9 +89,13 @@ func (j *join) pull(ctx context.Context) (err error) {
 	j.certificate = sync.OnceValue(func() error { return j.ensureCertificate(ctx, j.spec.Name) })
 	go j.certificate() //nolint:errcheck // A later step takes the result.
 
-	j.image, err = pullImage(ctx, j.state, j.spec, j.board.detail)
+	j.image, err = j.host.Pull(ctx, j.order())
 	j.spec.ImageDigest = j.image.Digest
 	return err
+}
+
+func (j *join) order() platform.Order {
+	return platform.Order{Spec: j.spec, APIServer: j.serverVersion, Show: j.board.detail}
 }
 
 // staged is true if the committed slot is of this image and these settings. It then keeps the versions that it was
@@ -107,9 +109,7 @@ func (j *join) download(ctx context.Context) (err error) {
 	if j.staged() {
 		return nil
 	}
-	if j.contents, err = addPrograms(ctx, j.state, j.spec, j.image, j.serverVersion, j.board.detail); err == nil {
-		j.contents.modules, err = pullModules(ctx, j.state, j.link, j.spec, nil, j.board.detail)
-	}
+	j.contents, err = j.host.Complete(ctx, j.order(), j.image)
 	return err
 }
 
@@ -118,7 +118,7 @@ func (j *join) fillSlot(ctx context.Context) error {
 		return nil
 	}
 	j.next = &commit{Slot: idleSlot(j.machine.committed), Spec: j.spec, Configuration: j.configuration}
-	if err := stage(ctx, j.state, j.next, j.contents); err != nil {
+	if err := j.stage(ctx, j.next, j.contents); err != nil {
 		return err
 	}
 	j.board.detail("kubelet " + j.next.KubernetesVersion)
@@ -126,7 +126,7 @@ func (j *join) fillSlot(ctx context.Context) error {
 }
 
 func (j *join) commit(ctx context.Context) error {
-	if err := bootstrap.InstallMachine(ctx, j.state); err != nil {
+	if err := j.host.Unit.Install(ctx); err != nil {
 		return err
 	}
 	if j.next == nil {
@@ -141,7 +141,7 @@ func (j *join) commit(ctx context.Context) error {
 
 func (j *join) start(ctx context.Context) error {
 	j.machine.keep(ctx)
-	return j.machine.await(ctx, j.wake, 5*time.Minute, func() bool { return j.machine.running.Alive() })
+	return j.machine.await(ctx, j.wake, 5*time.Minute, j.machine.alive)
 }
 
 func (j *join) awaitNode(ctx context.Context) error {

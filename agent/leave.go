@@ -10,6 +10,7 @@ import (
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/platform"
 )
 
 // farewellTimeout bounds the wait for a cluster that may be gone for good.
@@ -31,7 +32,7 @@ func ReportReset(ctx context.Context, stateDir string) (machine string, err erro
 		}
 		cfg = &installed
 	}
-	link, err := openLink(*cfg, state, func() {})
+	link, err := openLink(*cfg, state, &realHost{}, func() {})
 	if err != nil {
 		return cfg.Name, err
 	}
@@ -57,9 +58,9 @@ func finishReset(ctx context.Context, state hostpath.State) error {
 	return err
 }
 
-func openLink(cfg config.Config, state hostpath.State, changed func()) (*controllerlink.Link, error) {
+func openLink(cfg config.Config, state hostpath.State, host platform.OS, changed func()) (*controllerlink.Link, error) {
 	c := cfg.Controller
-	bootID, err := hostBootID()
+	bootID, err := host.BootID()
 	if err != nil {
 		return nil, err
 	}

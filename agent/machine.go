@@ -3,34 +3,31 @@ package agent
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/status"
-	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
 )
-
-const machineUnit = systemd.Unit(hostpath.MachineUnit)
 
 // machine keeps the committed spec running, and knows how it fares.
 type machine struct {
 	state hostpath.State
+	host  platform.Host
 	// changed wakes the daemon's loop.
 	changed func()
 	proxy   egress.Proxy
 
 	// committed is nil before the first commit.
 	committed *commit
-	running   *nspawn.Machine
+	running   platform.Boot
 	node      *controllerlink.Node
 	watching  controllerlink.Kubelet
 
@@ -46,8 +43,6 @@ type machine struct {
 	lacks   *status.Problem
 	// stock fetches the modules that the commit lacks.
 	stock moduleStock
-	// dnsHungSince is since when CoreDNS has been running without answering.
-	dnsHungSince time.Time
 	// movedAt is since when the node has served on another address than the committed one.
 	movedAt time.Time
 }
@@ -100,11 +95,11 @@ const bootLimit = 20 * time.Second
 func (m *machine) stop(ctx context.Context) error {
 	// systemd skips ExecStop for a unit that is still starting, and a booting machine may miss the signal to end.
 	for began := time.Now(); time.Since(began) < bootLimit; time.Sleep(100 * time.Millisecond) {
-		if state, err := machineUnit.State(ctx); err != nil || state.Active != "activating" || state.Restarting {
+		if state, err := m.host.Unit.State(ctx); err != nil || state.Active != "activating" || state.Restarting {
 			break
 		}
 	}
-	if err := machineUnit.Stop(ctx); err != nil {
+	if err := m.host.Unit.Stop(ctx); err != nil {
 		return err
 	}
 	m.running, m.problem, m.silentSince = nil, nil, time.Time{}
@@ -115,7 +110,7 @@ func (m *machine) stop(ctx context.Context) error {
 func (m *machine) forget() {
 	m.node.Stop()
 	m.stock.stop()
-	*m = machine{state: m.state, changed: m.changed, proxy: m.proxy, movedAt: time.Now()}
+	*m = machine{state: m.state, host: m.host, changed: m.changed, proxy: m.proxy, movedAt: time.Now()}
 }
 
 // keep starts the machine if it is stopped, and otherwise keeps it in step with the host's network.
@@ -128,54 +123,49 @@ func (m *machine) keep(ctx context.Context) {
 
 func (m *machine) keepRunning(ctx context.Context) error {
 	if !m.find(ctx) {
-		state, err := machineUnit.State(ctx)
+		state, err := m.host.Unit.State(ctx)
 		if err != nil || !state.Stopped() || m.leavingSlot() {
 			return err
 		}
-		return machineUnit.Start(ctx)
+		return m.host.Unit.Start(ctx, m.run())
 	}
-	if err := errors.Join(bootstrap.RaiseMinimums(m.state), followNetwork(ctx, m.state, m.committed), m.allowForHost()); err != nil {
-		return err
-	}
-	for _, unit := range m.committed.Spec.Units() {
-		if !stale(unit).isSet() || stopping(ctx) {
-			continue
-		}
-		slog.Info("restarting a unit, because a file that it reads at its start has changed", "unit", unit)
-		if err := m.running.RestartUnit(ctx, unit); err != nil {
-			return err
-		}
-		if err := stale(unit).clear(); err != nil {
-			return err
-		}
-	}
-	return m.keepDNS(ctx)
+	return m.running.Follow(ctx, m.run())
+}
+
+func (m *machine) run() platform.Run {
+	c := m.committed
+	return platform.Run{Slot: c.Slot, Spec: c.Spec, Kubelet: c.KubernetesVersion, UsualIP: c.NodeIP, Updating: m.updating()}
 }
 
 // stopping reports whether someone is stopping the machine. Its services are then meant to be silent.
-func stopping(ctx context.Context) bool {
-	state, err := machineUnit.State(ctx)
+func stopping(ctx context.Context, unit platform.Unit) bool {
+	state, err := unit.State(ctx)
 	return err == nil && state.Active == "deactivating"
 }
 
+func (m *machine) alive() bool { return m.running != nil && m.running.Alive() }
+
 // find reports whether the machine is running. It asks systemd only if the boot that it knew has ended.
 func (m *machine) find(ctx context.Context) bool {
-	if !m.running.Alive() {
-		m.running, _ = nspawn.Find(ctx, hostpath.MachineUnit)
+	if !m.alive() {
+		m.running, _ = m.host.Unit.Find(ctx)
 	}
 	return m.running != nil
 }
 
 // bootID is empty only if the machine is known not to be running.
 func (m *machine) bootID(ctx context.Context) (string, error) {
-	running, err := nspawn.Find(ctx, hostpath.MachineUnit)
+	if m.alive() {
+		return m.running.ID(), nil
+	}
+	running, err := m.host.Unit.Find(ctx)
 	if errors.Is(err, nspawn.ErrNotRunning) {
 		return "", nil
 	}
 	if err != nil {
 		return "", err
 	}
-	return running.BootID, nil
+	return running.ID(), nil
 }
 
 func (m *machine) watchNode(ctx context.Context) (err error) {
@@ -193,7 +183,7 @@ func (m *machine) watchNode(ctx context.Context) (err error) {
 
 // freshNode returns the Node only if this boot's kubelet has written it, so that nothing stale passes for proof.
 func (m *machine) freshNode() *corev1.Node {
-	if n := m.node.Latest(); n != nil && m.running.Alive() && n.Status.NodeInfo.BootID == m.running.BootID {
+	if n := m.node.Latest(); n != nil && m.alive() && n.Status.NodeInfo.BootID == m.running.ID() {
 		return n
 	}
 	return nil
@@ -226,7 +216,7 @@ func (m *machine) observe(ctx context.Context) {
 	m.checkHardware()
 	was, c := m.committed, *m.committed
 	c.Bootstrapped = c.Bootstrapped || m.freshNode() != nil
-	ip := currentNodeIP()
+	ip := m.host.NodeIP()
 	if !m.ready() || ip == c.NodeIP {
 		m.movedAt = time.Now()
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/sysctl"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -42,18 +43,18 @@ const recountPause = time.Minute
 const allowedForFile = "host-memory"
 
 // allowForHost has the kubelet evict by the memory that the whole host has left. It sees only the machine's cgroup.
-func (m *machine) allowForHost() error {
-	started := m.running.Started(node.KubeletUnit)
-	if m.updating() || started.IsZero() || time.Since(started) < recountPause {
+func (b *realBoot) allowForHost(run platform.Run) error {
+	started := b.Started(node.KubeletUnit)
+	if run.Updating || started.IsZero() || time.Since(started) < recountPause {
 		return nil
 	}
 	raw, _ := os.ReadFile(filepath.Join(hostpath.MachineRuntime, allowedForFile))
 	allowedFor, _ := strconv.ParseInt(string(raw), 10, 64)
-	now := measureMemory(m.running)
+	now := measureMemory(b.Machine)
 	if !now.Misleads(allowedFor) {
 		return nil
 	}
-	file, wanted := m.committed.Spec.EvictionFile(now.Hidden())
+	file, wanted := run.Spec.EvictionFile(now.Hidden())
 	if !wanted {
 		return nil
 	}

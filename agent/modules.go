@@ -106,14 +106,13 @@ func pullModule(ctx context.Context, state hostpath.State, link *controllerlink.
 	return img, nil
 }
 
-// moduleStates says how each of the committed modules fares. pullErr is why an image may be missing.
-func (c *commit) moduleStates(state hostpath.State, pullErr error) (states []v1alpha3.KernelModuleStatus) {
-	if len(c.Spec.KernelModules) == 0 {
+func (h *realHost) Modules(spec node.Spec, images []image.Image, pullErr error) (states []v1alpha3.KernelModuleStatus) {
+	if len(spec.KernelModules) == 0 {
 		return nil
 	}
 	records, readErr := kmod.Records()
-	for _, wanted := range c.Spec.KernelModules {
-		m, stored := storedModule(state, wanted.For(thisHost.Kernel()), c.Modules)
+	for _, wanted := range spec.KernelModules {
+		m, stored := storedModule(h.state, wanted.For(thisHost.Kernel()), images)
 		s := v1alpha3.KernelModuleStatus{Name: m.Name, State: v1alpha3.ModuleFailed, Image: m.Image, ImageDigest: m.Digest}
 		i := slices.IndexFunc(records, func(r *kmod.Record) bool { return r.Name == m.Name })
 		version, loaded := kmod.Loaded(m.Load[len(m.Load)-1])
@@ -135,7 +134,7 @@ func (c *commit) moduleStates(state hostpath.State, pullErr error) (states []v1a
 		default:
 			s.State, s.Version = v1alpha3.ModuleLoaded, fmt.Sprintf("%.100s", version)
 			for _, kernel := range thisHost.NewKernels() {
-				if _, stored := storedModule(state, wanted.For(kernel), c.Modules); !stored {
+				if _, stored := storedModule(h.state, wanted.For(kernel), images); !stored {
 					s.Message = "the host has no image of it for the installed kernel " + kernel
 				}
 			}

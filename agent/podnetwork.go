@@ -22,7 +22,7 @@ func (d *daemon) keepPodNetwork(ctx context.Context) {
 		return
 	}
 	d.podNetwork.report = d.podNetwork.keeper.Keep(ctx, podnet.Wish{
-		Node: d.machine.committed.Spec.Name, Address: currentNodeIP(), ConfigDir: onHost(d.state, node.CNIConfigDir),
+		Node: d.machine.committed.Spec.Name, Address: d.host.NodeIP(), ConfigDir: onHost(d.state, node.CNIConfigDir),
 		Machine: d.link.Machine(), Slices: d.link.Slices(),
 	})
 }

@@ -3,13 +3,13 @@ package agent
 import (
 	"context"
 	"errors"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/resolve"
 )
 
@@ -42,7 +42,7 @@ type background struct {
 	done     chan struct{}
 	progress atomic.Pointer[string]
 	// contents and err may be read once done is closed.
-	contents contents
+	contents platform.Contents
 	err      error
 }
 
@@ -101,9 +101,9 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 		}
 	case p.disruption == v1alpha3.DisruptionRepave:
 		p.next.Slot = idleSlot(r.machine.committed)
-		err = stage(ctx, r.state, &p.next, p.fetch.contents)
+		err = r.stage(ctx, &p.next, p.fetch.contents)
 	default:
-		if err = stageKubelet(ctx, r.state, &p.next, p.fetch.contents); err == nil {
+		if p.next.KubernetesVersion, err = r.host.StageKubelet(ctx, &p.next.Spec, p.fetch.contents); err == nil {
 			err = r.machine.checkDNS(ctx, p.next.Spec)
 		}
 	}
@@ -172,14 +172,13 @@ func (r *runner) startFetch(ctx context.Context, next commit, cost v1alpha3.Disr
 	b := &background{began: time.Now(), cancel: cancel, done: make(chan struct{})}
 	show := func(text string) { b.progress.Store(&text) }
 	show(next.Spec.Image)
-	modules := r.machine.committed.Spec.KernelModules
+	order := platform.Order{
+		Spec: next.Spec, APIServer: apiServer, KeepModules: cost != v1alpha3.DisruptionRepave, HadModules: r.machine.committed.Spec.KernelModules, Show: show,
+	}
 	go func() {
-		img, err := pullImage(ctx, r.state, next.Spec, show)
+		img, err := r.host.Pull(ctx, order)
 		if err == nil {
-			b.contents, err = addPrograms(ctx, r.state, next.Spec, img, apiServer, show)
-		}
-		if err == nil && cost == v1alpha3.DisruptionRepave {
-			b.contents.modules, err = pullModules(ctx, r.state, r.link, next.Spec, modules, show)
+			b.contents, err = r.host.Complete(ctx, order, img)
 		}
 		if b.err = err; err != nil && !classify(err, "").NeedsPerson {
 			// The loop would try again at once.
@@ -199,7 +198,6 @@ func (r *runner) endPreparation() {
 	if p := r.preparing; p != nil && p.fetch != nil {
 		p.fetch.cancel()
 		<-p.fetch.done
-		debug.FreeOSMemory()
 	}
 	r.preparing = nil
 }

@@ -13,25 +13,15 @@ import (
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/programs"
 	"github.com/berth-project/berth/internal/programs/download"
 	"github.com/berth-project/berth/nspawn"
 )
 
-// contents is what a slot is made of, beside its rendered files.
-type contents struct {
-	// image has a layer for each of the downloads on top of its own.
-	image     image.Image
-	downloads []programs.Download
-	// imageKubelet is for the field of that name in the slot's spec.
-	imageKubelet string
-	// modules are the images of the kernel modules, which are no part of the slot but change with it.
-	modules []image.Image
-}
-
 // verify runs each download.
-func (c contents) verify(ctx context.Context, tree nspawn.Tree) error {
-	for _, d := range c.downloads {
+func verify(ctx context.Context, tree nspawn.Tree, c platform.Contents) error {
+	for _, d := range c.Downloads {
 		if err := d.Verify(ctx, tree); err != nil {
 			return newProblem(reasonDownloadUnusable, needsPerson, "%v", err)
 		}
@@ -39,23 +29,31 @@ func (c contents) verify(ctx context.Context, tree nspawn.Tree) error {
 	return nil
 }
 
+func (h *realHost) Complete(ctx context.Context, o platform.Order, img image.Image) (platform.Contents, error) {
+	c, err := addPrograms(ctx, h.state, o.Spec, img, o.APIServer, o.Show)
+	if err == nil && !o.KeepModules {
+		c.Modules, err = pullModules(ctx, h.state, h.link, o.Spec, o.HadModules, o.Show)
+	}
+	return c, err
+}
+
 // addPrograms gives a pulled image the programs that it lacks, or holds at another version than the spec's. It changes
 // only the store, and downloads nothing for an image or a kubelet that could not serve anyway.
-func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img image.Image, apiServer string, detail func(string)) (contents, error) {
+func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img image.Image, apiServer string, detail func(string)) (platform.Contents, error) {
 	store, err := image.Open(state.Store())
 	if err != nil {
-		return contents{}, err
+		return platform.Contents{}, err
 	}
 	found, err := survey(ctx, state, img)
 	if err != nil {
-		return contents{}, err
+		return platform.Contents{}, err
 	}
 	plan, err := programs.Decide(spec.Wish(runtime.GOARCH, apiServer), found)
 	if err != nil {
-		return contents{}, err
+		return platform.Contents{}, err
 	}
 	if err := checkKubelet(plan, spec, apiServer); err != nil {
-		return contents{}, err
+		return platform.Contents{}, err
 	}
 
 	transport := spec.Route().Transport()
@@ -63,14 +61,14 @@ func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img 
 	meter := &downloadMeter{what: listDownloads(plan.Downloads), show: detail, bytes: map[programs.Name][2]int64{}}
 	client := download.Client{Transport: transport, Dir: filepath.Join(state.Downloads(), "programs"), Progress: meter.count, OnPause: meter.pause}
 	detail(meter.what)
-	c := contents{imageKubelet: node.NoKubelet}
+	c := platform.Contents{ImageKubelet: node.NoKubelet}
 	if version, has := found.Versions[programs.Kubernetes]; has {
-		c.imageKubelet = version
+		c.ImageKubelet = version
 	}
-	if c.image, c.downloads, err = client.Extend(ctx, store, img, plan.Downloads); err != nil {
-		return contents{}, err
+	if c.Image, c.Downloads, err = client.Extend(ctx, store, img, plan.Downloads); err != nil {
+		return platform.Contents{}, err
 	}
-	detail(listDownloads(c.downloads))
+	detail(listDownloads(c.Downloads))
 	return c, nil
 }
 

@@ -9,7 +9,12 @@ import (
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 )
+
+func (h *realHost) Pull(ctx context.Context, o platform.Order) (image.Image, error) {
+	return pullImage(ctx, h.state, o.Spec, o.Show)
+}
 
 // pullImage puts a spec's node image into the store.
 func pullImage(ctx context.Context, state hostpath.State, spec node.Spec, show func(string)) (image.Image, error) {

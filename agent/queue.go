@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -66,10 +64,12 @@ func (r *runner) admit(ctx context.Context, op *v1alpha3.MachineOperation, block
 		return nil, pending("waiting for the verdict on %s", r.machine.committed.Update.Name)
 	case op.Spec.OperationKind == v1alpha3.OperationNodeRepave && !r.machine.served():
 		return refuse(reasonNoMachine, "the Node has never been Ready, and until it has, new settings apply by themselves")
+	case op.Spec.OperationKind == v1alpha3.OperationAgentUpgrade && r.chores == nil:
+		return refuse(operation.ReasonNoExecutor, "this is a hollow machine, which has no program to replace")
 	case op.Spec.OperationKind == v1alpha3.OperationNodeReboot && r.machine.committed == nil:
 		return refuse(reasonNoMachine, "the host has no machine to restart, because its join has not got that far")
 	}
-	boot, err := hostBootID()
+	boot, err := r.host.BootID()
 	machineBoot, findErr := r.machine.bootID(ctx)
 	if err = cmp.Or(err, findErr); err != nil {
 		return nil, pending("%v", err)
@@ -92,9 +92,4 @@ func resumed(op *v1alpha3.MachineOperation, parameters operation.Parameters) *en
 
 func pending(format string, args ...any) operation.Progress {
 	return operation.Progress{Phase: v1alpha3.OperationPhasePending, Reason: operation.ReasonPending, Message: clip(fmt.Sprintf(format, args...))}
-}
-
-func hostBootID() (string, error) {
-	raw, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(raw)), err
 }

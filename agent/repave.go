@@ -110,18 +110,18 @@ func (r *runner) beginSwitch(ctx context.Context) error {
 		return err
 	}
 	m := &r.machine
-	answers := m.running.Alive() && m.silentSince.IsZero() && m.upkeepErr == nil
+	answers := m.alive() && m.silentSince.IsZero() && m.upkeepErr == nil
 	// A Node that has been deleted to order this repave is not Ready either.
 	well := answers && (m.ready() || (m.node.Known() && m.node.Latest() == nil))
 	justStarted := m.starting() || !m.node.Known() || (answers && time.Since(m.running.Started(node.KubeletUnit)) < startGrace)
 	if !well && justStarted && time.Since(r.stepSince) < startGrace {
 		return errors.New("waiting for the node to finish starting, to see how it is before the switch")
 	}
-	well = well && m.lacks == nil && m.trySandbox(ctx) == nil
+	well = well && m.lacks == nil && m.running.TrySandbox(ctx, m.committed.Spec) == nil
 	// The drain may have taken the cluster's only DNS pod away, which the local cache would hide for a while.
 	uncached := m.committed.Spec
 	uncached.LocalDNS = nil
-	hadDNS := askDNS(ctx, uncached) == nil && askDNS(ctx, m.committed.Spec) == nil
+	hadDNS := m.alive() && m.running.AskDNS(ctx, uncached) == nil && m.running.AskDNS(ctx, m.committed.Spec) == nil
 	if err := r.announceSwitch(ctx); err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (d *daemon) view() view {
 		apiServer: classify(apiServer, reasonAPIServerUnreachable),
 		drift:     d.drift.report,
 	}
-	if ip := currentNodeIP(); ip.IsValid() && v.committed != nil {
+	if ip := d.host.NodeIP(); ip.IsValid() && v.committed != nil {
 		v.nodeIP = ip.String()
 	}
 	return v

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-project/berth/bootstrap"
-	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/programs"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -20,21 +20,25 @@ import (
 // examineTimeout bounds the programs that are run to judge an image.
 const examineTimeout = time.Minute
 
-// stage fills the slot that next names, completes next, and rejects what could not be a node. It leaves the running
-// machine alone.
-func stage(ctx context.Context, state hostpath.State, next *commit, c contents) error {
-	next.Image, next.Spec.ImageDigest, next.Spec.ImageKubelet = c.image, c.image.Digest, c.imageKubelet
-	next.Modules, next.Spec.Reserved = c.modules, reserve(ctx)
-	spec := next.Spec
-	if _, err := hostBinds(ctx, state, spec.HostMounts); err != nil {
-		return err
-	}
-	for _, d := range c.downloads {
+// stage fills the slot that next names, and completes next.
+func (d *daemon) stage(ctx context.Context, next *commit, c platform.Contents) (err error) {
+	next.Image, next.Spec.ImageDigest, next.Spec.ImageKubelet, next.Modules = c.Image, c.Image.Digest, c.ImageKubelet, c.Modules
+	for _, d := range c.Downloads {
 		next.Programs = append(next.Programs, program{Name: d.Name, Version: d.Version, SHA256: d.SHA256})
 	}
-	slot, err := next.slot(state)
+	next.KubernetesVersion, err = d.host.Stage(ctx, next.Slot, &next.Spec, c)
+	return err
+}
+
+func (h *realHost) Stage(ctx context.Context, name string, next *node.Spec, c platform.Contents) (kubelet string, err error) {
+	next.Reserved = reserve(ctx)
+	state, spec := h.state, *next
+	if _, err := hostBinds(ctx, state, spec.HostMounts); err != nil {
+		return "", err
+	}
+	slot, err := (&commit{Slot: name, Image: c.Image}).slot(state)
 	if err != nil {
-		return err
+		return "", err
 	}
 	keepsCapability, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0)
 	var files []nspawn.File
@@ -42,21 +46,21 @@ func stage(ctx context.Context, state hostpath.State, next *commit, c contents) 
 		files = append(files, nspawn.File(f))
 	}
 	if err := slot.Fill(files); err != nil {
-		return err
+		return "", err
 	}
 	if err := bootstrap.LoadModules(ctx, state); err != nil {
-		return err
+		return "", err
 	}
 	err = slot.Examine(inTime(ctx, spec.Image, func(ctx context.Context, tree nspawn.Tree) (err error) {
-		if err := c.verify(ctx, tree); err != nil {
+		if err := verify(ctx, tree, c); err != nil {
 			return err
 		}
-		if next.KubernetesVersion, err = examine(ctx, tree, spec); err != nil {
+		if kubelet, err = examine(ctx, tree, spec); err != nil {
 			return unusable(spec.Image, err)
 		}
 		return nil
 	}))
-	return errors.Join(err, slotImage(state, next.Slot).Save(&next.Image))
+	return kubelet, errors.Join(err, slotImage(state, name).Save(&c.Image))
 }
 
 // inTime bounds a look at an image. A program that ran out of time says nothing about the image, so neither does look.

@@ -112,7 +112,7 @@ func (m *machine) countBoot() {
 	if !m.updating() || m.committed.Update.Phase != onProbation {
 		return
 	}
-	if boot, err := hostBootID(); err == nil && !slices.Contains(m.committed.Update.HostBoots, boot) {
+	if boot, err := m.host.BootID(); err == nil && !slices.Contains(m.committed.Update.HostBoots, boot) {
 		if err := m.changeUpdate(func(u *update) { u.HostBoots = append(slices.Clone(u.HostBoots), boot) }); err != nil {
 			slog.Warn("the host's boot was not recorded", "error", err)
 		}
@@ -202,8 +202,8 @@ func (d *daemon) restoreCheckpoint(ctx context.Context) (err error) {
 	repaved := m.committed.Update.Disruption == v1alpha3.DisruptionRepave
 	if repaved {
 		err = m.stop(ctx)
-	} else if err = stale(node.KubeletUnit).set(); err == nil && m.find(ctx) {
-		err = m.running.StopUnit(ctx, node.KubeletUnit)
+	} else if m.find(ctx) {
+		err = m.running.HoldUnit(ctx, node.KubeletUnit)
 	}
 	if err != nil {
 		return err

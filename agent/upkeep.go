@@ -40,7 +40,7 @@ func (d *daemon) replaceLostCertificate(ctx context.Context) error {
 		return err
 	}
 	slog.Info("replaced the kubelet's certificate, which was missing, had run out or was from an earlier CA")
-	if !d.machine.running.Alive() {
+	if !d.machine.alive() {
 		return nil
 	}
 	return d.machine.running.RestartUnit(ctx, node.KubeletUnit)

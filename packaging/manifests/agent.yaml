@@ -41,3 +41,34 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:berth-machines"}
+---
+# Agents queue among themselves, so that a fleet that returns all at once starves neither the cluster nor the controller.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: berth-agents
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 20
+    lendablePercent: 50
+    borrowingLimitPercent: 100
+    limitResponse:
+      type: Queue
+      queuing: {queues: 128, handSize: 4, queueLengthLimit: 100}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-agents
+spec:
+  priorityLevelConfiguration: {name: berth-agents}
+  matchingPrecedence: 8000
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: Group, group: {name: "system:serviceaccounts:berth-machines"}}
+      resourceRules:
+        - {verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}
+      nonResourceRules:
+        - {verbs: ["*"], nonResourceURLs: ["*"]}

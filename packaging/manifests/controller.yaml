@@ -193,3 +193,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: berth-system}
+---
+# A busy controller must not lose its lead to its own requests.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-leader-election
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 8000
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {name: berth-controller, namespace: berth-system}}
+      resourceRules:
+        - {verbs: [get, create, update], apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [berth-system]}

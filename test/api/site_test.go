@@ -138,7 +138,7 @@ func TestSites(t *testing.T) {
 		} {
 			lab.Await(t, "the policy to refuse "+change, func() error {
 				got := c.TryKubectl("", append(as, "patch", "deployment/berth-metal-shop", "--dry-run=server", "--type=json", "--patch", `[{"op": "add", `+change+`}]`)...)
-				if !strings.Contains(got.Stderr, "only the metal controller of a Site") {
+				if !strings.Contains(got.Stderr, "berth-site-metal") {
 					return fmt.Errorf("got %s", got)
 				}
 				return nil

@@ -5,11 +5,11 @@ package bench
 import (
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -21,21 +21,22 @@ var rounds = flag.Int("rounds", 5, "how many times each side of a measure is tak
 
 func TestMain(m *testing.M) { lab.Main(m) }
 
-// measure compares something that Berth does with a peer.
-type measure struct {
-	name, peer string
-	// target is the most that Berth may take, as a multiple of what the peer takes.
-	target float64
-	// prepare sets up what both sides share.
-	prepare func(t *testing.T) (berth, peer side)
-}
-
-// side does its work once, and returns how long the part that counts took.
-type side func() time.Duration
-
-var measures = []measure{
-	{"repave-downtime", "a bare restart", 1.5, repaveDowntime},
-	{"pod-throughput", "VXLAN by hand", 1.11, podThroughput},
+var measures = []struct {
+	name string
+	take func(*testing.T, report)
+}{
+	{"pull-gzip", pullGzip},
+	{"pull-zstd", pullZstd},
+	{"pull-slow-link", pullOnSlowLink},
+	{"pull-growth", pullGrowth},
+	{"new-version", newVersion},
+	{"join", joinTime},
+	{"repave-downtime", repaveDowntime},
+	{"operation-latency", operationLatency},
+	{"idle", idleAgent},
+	{"pod-throughput", podThroughput},
+	{"metal-memory", metalMemory},
+	{"fleet", fleets},
 }
 
 func TestBench(t *testing.T) {
@@ -43,53 +44,84 @@ func TestBench(t *testing.T) {
 		t.Fatal("-rounds must be 1 or more")
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "\nOn %d cores, with a load of %s at the start\n\n", runtime.NumCPU(), load())
+	fmt.Fprintf(&text, "\nOn %d cores, with a load of %s at the start. Times are medians (least to most) of %d rounds.\n\n", runtime.NumCPU(), load(), *rounds)
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
-	heading := sync.OnceFunc(func() {
-		fmt.Fprintf(table, "Median (least to most) of %d rounds\nMEASURE\tBERTH\tPEER\tAGAINST\tRATIO\tTARGET\n", *rounds)
-	})
+	fmt.Fprintln(table, "MEASURE\tBERTH\tAGAINST\tFIGURE\tTARGET")
 	for _, m := range measures {
-		t.Run(m.name, func(t *testing.T) {
-			berth, peer := m.take(t)
-			ratio := berth.median() / peer.median()
-			heading()
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.2f\tat most %g: %s\n", m.name, berth, peer, m.peer, ratio, m.target, verdict(ratio <= m.target))
-		})
+		t.Run(m.name, func(t *testing.T) { m.take(t, report{io.MultiWriter(table, t.Output())}) })
 	}
-	fmt.Fprintln(table)
-	t.Run("metal-memory", func(t *testing.T) { metalMemory(t, table) })
 	table.Flush()
 	fmt.Println(text.String())
 }
 
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
+// report takes the rows of the table.
+type report struct{ io.Writer }
+
+// note is a row without a target.
+func (r report) note(what, format string, args ...any) {
+	fmt.Fprintf(r, "%s\t%s\t\t\t\n", what, fmt.Sprintf(format, args...))
 }
 
-// take runs the sides in turn, so that a change in the machine's load falls on both. The first round only warms caches.
-func (m measure) take(t *testing.T) (ours, theirs samples) {
-	berth, peer := m.prepare(t)
+// atMost is a row with a figure that has a limit.
+func (r report) atMost(what, berth, against string, figure, limit float64, unit string) {
+	verdict := "met"
+	if figure > limit {
+		verdict = "MISSED"
+	}
+	fmt.Fprintf(r, "%s\t%s\t%s\t%.3g%s\tat most %g%[5]s: %[7]s\n", what, berth, against, figure, unit, limit, verdict)
+}
+
+// side does its work once, and returns how long the part that counts took.
+type side struct {
+	name string
+	run  func() time.Duration
+}
+
+// race runs Berth and its peers in turn, so that a change in the machine's load falls on all, and holds it against the
+// fastest. The first round only warms caches.
+func (r report) race(t *testing.T, what string, target float64, berth func() time.Duration, peers ...side) {
+	sides := append([]side{{"Berth", berth}}, peers...)
+	taken := make([]samples, len(sides))
 	for round := range *rounds + 1 {
-		ours, theirs = append(ours, berth().Seconds()), append(theirs, peer().Seconds())
-		t.Logf("round %d: %.2f s against %.2f s", round, ours[round], theirs[round])
+		for i, s := range sides {
+			took := s.run()
+			if t.Logf("round %d: %s took %s", round, s.name, took); round > 0 {
+				taken[i] = append(taken[i], took)
+			}
+		}
 	}
-	return ours[1:], theirs[1:]
+	fastest := 1
+	for i := range peers {
+		if taken[i+1].median() < taken[fastest].median() {
+			fastest = i + 1
+		}
+	}
+	r.atMost(what, taken[0].String(), fmt.Sprint(sides[fastest].name, ", ", taken[fastest]), float64(taken[0].median())/float64(taken[fastest].median()), target, "")
 }
 
-// samples are in seconds.
-type samples []float64
+type samples []time.Duration
 
-func (s samples) median() float64 {
+func (s samples) median() time.Duration {
 	sorted := slices.Sorted(slices.Values(s))
 	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
 }
 
 func (s samples) String() string {
-	return fmt.Sprintf("%.2f s (%.2f to %.2f)", s.median(), slices.Min(s), slices.Max(s))
+	unit, name := time.Second, "s"
+	if s.median() < 100*time.Millisecond {
+		unit, name = time.Millisecond, "ms"
+	}
+	in := func(d time.Duration) float64 { return float64(d) / float64(unit) }
+	return fmt.Sprintf("%.2f %s (%.2f to %.2f)", in(s.median()), name, in(slices.Min(s)), in(slices.Max(s)))
 }
+
+func timed(do func()) time.Duration {
+	began := time.Now()
+	do()
+	return time.Since(began)
+}
+
+func megabytes(bytes int64) float64 { return float64(bytes) / 1e6 }
 
 func load() string {
 	text, _ := os.ReadFile("/proc/loadavg")

@@ -13,9 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,12 +29,11 @@ import (
 const (
 	hosts = 50
 	// diskSize does not compress, so it is the size of the gzip stream too.
-	diskSize     = 512 << 20
-	memoryTarget = 150e6
+	diskSize = 512 << 20
 )
 
 // metalMemory reinstalls many hosts at once, and reports what the metal controller has resident along the way.
-func metalMemory(t *testing.T, table io.Writer) {
+func metalMemory(t *testing.T, r report) {
 	c := lab.NewControlPlane(t)
 	c.InstallMetal(t)
 	c.StartController(t)
@@ -64,11 +61,10 @@ func metalMemory(t *testing.T, table io.Writer) {
 
 	metal := c.StartMetal(t, "").Process()
 	since := time.Now()
-	report := func(stage string) int64 {
+	note := func(stage string) int64 {
 		m, err := metal.Memory()
 		must(t, err)
-		fmt.Fprintf(table, "%s\t%.0f s\t%.0f MB\t%.0f MB\t%.0f MB\n",
-			stage, time.Since(since).Seconds(), float64(m.Now)/1e6, float64(m.Files)/1e6, float64(m.Peak)/1e6)
+		t.Logf("%s: %.0f s, %.0f MB resident, %.0f MB at most so far", stage, time.Since(since).Seconds(), megabytes(m.Now), megabytes(m.Peak))
 		since = time.Now()
 		return m.Peak
 	}
@@ -83,21 +79,20 @@ func metalMemory(t *testing.T, table io.Writer) {
 		}
 	}
 
-	fmt.Fprintln(table, "METAL CONTROLLER\tTOOK\tRESIDENT\tOF IT THE PROGRAM\tPEAK SO FAR")
-	report(fmt.Sprintf("idle, with %d Machines", hosts))
+	note(fmt.Sprintf("idle, with %d Machines", hosts))
 	together(func(s *server) error { return s.replace(t.Context(), c.Client) })
-	report("images fetched, hosts powered on")
+	note("images fetched, hosts powered on")
 	var streams sync.WaitGroup
 	streams.Add(hosts)
 	together(func(s *server) error { return s.readISO(t.Context(), &streams) })
-	report(fmt.Sprintf("%d ISOs of %d MB at once", hosts, servers[0].disc.Size/1e6))
+	note(fmt.Sprintf("%d ISOs of %d MB at once", hosts, servers[0].disc.Size/1e6))
 	together(func(s *server) error { return s.claim(t.Context()) })
 	streams.Add(hosts)
 	together(func(s *server) error { return s.readDisk(t.Context(), &streams) })
-	report(fmt.Sprintf("%d disks of %d MB at once", hosts, servers[0].plan.Image.Size/1e6))
+	note(fmt.Sprintf("%d disks of %d MB at once", hosts, servers[0].plan.Image.Size/1e6))
 	together(func(s *server) error { return s.end(t.Context()) })
-	peak := report("media ejected, hosts released")
-	fmt.Fprintf(table, "The peak is to be under %.0f MB: %s\n", memoryTarget/1e6, verdict(peak < memoryTarget))
+	peak := note("media ejected, hosts released")
+	r.atMost("metal controller: peak memory", "", "", megabytes(peak), 150, " MB")
 }
 
 // hostImage is a disk of noise with one partition.
@@ -115,11 +110,4 @@ func hostImage(t *testing.T) v1.Image {
 	image, err := hostimage.Wrap(raw.Name(), runtime.GOARCH, dir)
 	must(t, err)
 	return image
-}
-
-func push(t *testing.T, ref string, image v1.Image) string {
-	tag, err := name.NewTag(ref)
-	must(t, err)
-	must(t, remote.Write(tag, image, remote.WithContext(t.Context())))
-	return ref
 }

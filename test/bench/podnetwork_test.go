@@ -24,10 +24,9 @@ ip -n hand route add default via 172.31.$1.1
 cp $(find /var/lib/berth/data/root/var/lib/containerd -path '*/bin/probe' | head -n 1) /usr/local/bin/probe`
 
 // podThroughput sends the same bytes between two pods, and between two namespaces on the same hosts.
-func podThroughput(t *testing.T) (berth, peer side) {
+func podThroughput(t *testing.T, r report) {
 	const size = "2000000000"
-	c := lab.NewClusterWithoutCNI(t)
-	must(t, c.Plugin(t, "site", "create", "bench", "--node-cidr="+lab.Network, "--pod-cidr=10.244.0.0/16", "--tunnel=VXLAN").Err())
+	c := clusterWithSite(t, "--tunnel=VXLAN")
 	a, b := lab.Host(t, lab.In(c), lab.Pulled()), lab.Host(t, lab.In(c), lab.Pulled())
 	a.Join()
 	b.Join()
@@ -38,14 +37,14 @@ func podThroughput(t *testing.T) (berth, peer side) {
 	const inNamespace = "--net=/run/netns/hand"
 	t.Cleanup(b.Start("nsenter", inNamespace, "probe", "serve").Kill)
 	lab.Await(t, "the tunnel that was made by hand", func() error { return a.Run("nsenter", inNamespace, "probe", "send", "172.31.2.2", "1").Err() })
-	took := func(r lab.Result) time.Duration {
+	took := func(sent lab.Result) time.Duration {
 		var source string
 		var seconds float64
-		if _, err := fmt.Sscan(r.Stdout, &source, &seconds); err != nil {
-			t.Fatal(r)
+		if _, err := fmt.Sscan(sent.Stdout, &source, &seconds); err != nil {
+			t.Fatal(sent)
 		}
 		return time.Duration(seconds * float64(time.Second))
 	}
-	return func() time.Duration { return took(c.Exec(from, "probe", "send", to.Status.PodIP, size)) },
-		func() time.Duration { return took(a.Run("nsenter", inNamespace, "probe", "send", "172.31.2.2", size)) }
+	r.race(t, "2 GB from pod to pod", 1.11, func() time.Duration { return took(c.Exec(from, "probe", "send", to.Status.PodIP, size)) },
+		side{"VXLAN by hand", func() time.Duration { return took(a.Run("nsenter", inNamespace, "probe", "send", "172.31.2.2", size)) }})
 }

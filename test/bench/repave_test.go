@@ -19,7 +19,7 @@ import (
 )
 
 // repaveDowntime moves a host back and forth between two images, and restarts its machine in between.
-func repaveDowntime(t *testing.T) (berth, peer side) {
+func repaveDowntime(t *testing.T, r report) {
 	h := lab.Host(t, lab.Pulled())
 	c := h.Cluster
 	images := []string{c.PushNodeImage(t, "bench", lab.File{Path: "/etc/bench", Content: "other"}).Ref, c.NodeImage}
@@ -30,7 +30,7 @@ func repaveDowntime(t *testing.T) (berth, peer side) {
 		lab.Await(t, "the workload to run again", func() error { return c.Exec(workload, "true").Err() })
 		c.Kubectl(t, "wait", "pods", "--all-namespaces", "--field-selector", "spec.nodeName="+h.Name(), "--for", "condition=Ready", "--timeout", "2m")
 	}
-	berth = func() time.Duration {
+	berth := func() time.Duration {
 		defer slices.Reverse(images)
 		c.Kubectl(t, "patch", "machine", h.Name(), "--type", "merge", "--patch", fmt.Sprintf(`{"spec": {"agent": {"image": %q}}}`, images[0]))
 		h.AwaitMachine("a repave to be pending", func(m *v1alpha3.Machine) error {
@@ -51,16 +51,23 @@ func repaveDowntime(t *testing.T) (berth, peer side) {
 		c.Kubectl(t, "wait", "machineoperation", op.Name, "--for", "jsonpath={.status.phase}=Complete", "--timeout", "2m")
 		return took
 	}
-	peer = func() time.Duration {
+	peer := func() time.Duration {
 		awaitPods()
 		return downtime(t, h, func() { h.MustRun("systemctl", "restart", "--no-block", hostpath.MachineUnit) })
 	}
-	return berth, peer
+	r.race(t, "repave downtime", 1.5, berth, side{"a bare restart", peer})
 }
 
-// downtime counts from when systemd begins to stop the machine until a watch shows the Node as Ready with another boot
-// ID. A container host has this machine's clock.
+// downtime counts from when systemd begins to stop the machine. A container host has this machine's clock.
 func downtime(t *testing.T, h *lab.TestHost, begin func()) time.Duration {
+	ready := awaitNewBoot(t, h, begin)
+	stopping, stopped, starting := lastLogged(t, h, unitStopping), lastLogged(t, h, unitStopped), lastLogged(t, h, unitStarting)
+	t.Logf("%.2f s to stop, %.2f s stopped, %.2f s to Ready", stopped.Sub(stopping).Seconds(), starting.Sub(stopped).Seconds(), ready.Sub(starting).Seconds())
+	return ready.Sub(stopping)
+}
+
+// awaitNewBoot returns when a watch has shown the Node as Ready with another boot ID than it had before begin.
+func awaitNewBoot(t *testing.T, h *lab.TestHost, begin func()) time.Time {
 	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
 	watcher, err := client.NewWithWatch(h.Cluster.Config, client.Options{})
@@ -72,15 +79,11 @@ func downtime(t *testing.T, h *lab.TestHost, begin func()) time.Duration {
 	begin()
 	for event := range nodes.ResultChan() {
 		if node, ok := event.Object.(*corev1.Node); ok && node.Status.NodeInfo.BootID != oldBoot && isReady(node) {
-			ready := time.Now()
-			stopping, stopped, starting := lastLogged(t, h, unitStopping), lastLogged(t, h, unitStopped), lastLogged(t, h, unitStarting)
-			t.Logf("%.2f s to stop, %.2f s stopped, %.2f s to Ready",
-				stopped.Sub(stopping).Seconds(), starting.Sub(stopped).Seconds(), ready.Sub(starting).Seconds())
-			return ready.Sub(stopping)
+			return time.Now()
 		}
 	}
 	t.Fatal("the Node did not become Ready in a new boot")
-	return 0
+	return time.Time{}
 }
 
 func isReady(node *corev1.Node) bool {

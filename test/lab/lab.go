@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"sync"
 	"syscall"
@@ -87,6 +88,23 @@ func Program(t testing.TB, name string) string {
 	path, err := current(t).Program(name)
 	must(t, err)
 	return path
+}
+
+// Start runs a program on this machine, until the test ends at the latest.
+func Start(t testing.TB, args ...string) *Process {
+	t.Helper()
+	p, err := current(t).Start(exec.Command(args[0], args[1:]...))
+	must(t, err)
+	t.Cleanup(p.Kill)
+	return p
+}
+
+// FreeAddress returns an address on loopback that stays free until a server is started on it.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	address, err := rig.FreeAddress()
+	must(t, err)
+	return address
 }
 
 func must(t testing.TB, err error) {

@@ -9,3 +9,12 @@ func (c *ControlPlane) StartLoopbackRegistry(t testing.TB) string {
 	must(t, err)
 	return address
 }
+
+// StartRegistryAlone starts an empty registry on loopback, and returns its address.
+func StartRegistryAlone(t testing.TB) string {
+	t.Helper()
+	address, end, err := current(t).StartRegistry(t.Context())
+	atEnd(t, end.Close)
+	must(t, err)
+	return address
+}

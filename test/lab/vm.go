@@ -12,6 +12,9 @@ var StoragePackages = rig.StoragePackages
 // VM makes the host a virtual machine, with its own kernel, cgroup v2 and /dev/tpmrm0. It is slow.
 func VM() HostOption { return func(c *hostConfig) { c.VM = true } }
 
+// SmallVM is VM with one core, for a test that has several.
+func SmallVM() HostOption { return func(c *hostConfig) { c.VM, c.OneCore = true, true } }
+
 // UEFI makes the host a virtual machine whose firmware measures its boot.
 func UEFI() HostOption { return func(c *hostConfig) { c.VM, c.UEFI = true, true } }
 

@@ -16,7 +16,7 @@ var allowed = map[string]string{
 	"agent": `agent/internal/download agent/internal/preload api/v1alpha3 bootstrap controllerlink
 		internal/checkpoint internal/config internal/cri internal/devices internal/durable internal/egress
 		internal/enroll internal/fetch internal/hostpath internal/image internal/inventory internal/kmod internal/ledger
-		internal/lockfile internal/network internal/node internal/operation internal/podnet internal/programs
+		internal/lockfile internal/network internal/node internal/operation internal/platform internal/podnet internal/programs
 		internal/programs/download internal/residue internal/resolve internal/selinux internal/status internal/sysctl
 		internal/systemd internal/version nspawn`,
 	"agent/internal/download": `internal/durable internal/fetch`,
@@ -70,8 +70,10 @@ var allowed = map[string]string{
 	"internal/firewall": ``,
 	"internal/fleet": `api/v1alpha3 internal/assign internal/clusterconfig internal/enroll internal/node
 		internal/operation`,
-	"internal/golden":         ``,
-	"internal/health":         ``,
+	"internal/golden": ``,
+	"internal/health": ``,
+	"internal/hollow": `agent api/v1alpha3 controllerlink internal/config internal/durable internal/enroll internal/hostpath
+		internal/image internal/node internal/platform internal/status internal/systemd internal/version nspawn`,
 	"internal/hostpath":       ``,
 	"internal/hosttpm":        `internal/enroll internal/textfile tpm`,
 	"internal/image":          `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
@@ -96,6 +98,7 @@ var allowed = map[string]string{
 	"internal/node":        `internal/egress internal/programs`,
 	"internal/operation":   `api/v1alpha3 internal/enroll`,
 	"internal/parts":       `internal/durable internal/programs internal/programs/download`,
+	"internal/platform":    `api/v1alpha3 internal/image internal/node internal/programs internal/status internal/systemd nspawn`,
 	"internal/podnet": `api/v1alpha3 internal/cidr internal/durable internal/hostpath internal/ledger internal/lockfile
 		internal/network internal/sysctl`,
 	"internal/programs":          ``,
@@ -148,7 +151,7 @@ var forbidden = map[string][]string{
 	"internal/netboot":    {"k8s.io/client-go/", "k8s.io/api/"},
 	"cmd/berth-installer": {"k8s.io/client-go/", "k8s.io/api/"},
 	// Each of these would add megabytes to the agent on every host.
-	"cmd/berth": {"k8s.io/client-go/kubernetes", "k8s.io/client-go/testing", "sigs.k8s.io/controller-runtime", "testing"},
+	"cmd/berth": {"k8s.io/client-go/kubernetes", "k8s.io/client-go/testing", "sigs.k8s.io/controller-runtime", "testing", module + "internal/hollow"},
 }
 
 type goPackage struct {

@@ -3,7 +3,6 @@ package vm
 import (
 	"fmt"
 	"strings"
-	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +17,7 @@ func TestTunnels(t *testing.T) {
 	c.ServeOnRouter(t)
 	var hosts []*lab.TestHost
 	for range 3 {
-		hosts = append(hosts, lab.Host(t, lab.In(c), lab.VM(), lab.Pulled()))
+		hosts = append(hosts, lab.Host(t, lab.In(c), lab.SmallVM(), lab.Pulled()))
 	}
 	first, far := hosts[0], hosts[2]
 	for _, args := range [][]string{{"east", "--node-cidr=" + lab.Network, "--pod-cidr=10.244.0.0/17"}, {"west", "--node-cidr=" + far.IP() + "/32", "--pod-cidr=10.244.128.0/17"}} {
@@ -29,20 +28,12 @@ func TestTunnels(t *testing.T) {
 	// The third host has only the router for a neighbour, and no driver for GENEVE at first.
 	far.MustRun("sh", "-ec", fmt.Sprintf(`link=$(ip -o route show default | cut -d' ' -f5); ip address add %s/32 dev $link; ip address del %[1]s/16 dev $link
 		ip route replace default via %s dev $link onlink; echo 'install geneve /bin/false' >/etc/modprobe.d/lab.conf`, far.IP(), lab.Gateway))
-	var joins sync.WaitGroup
 	for _, h := range hosts {
-		args := append(h.JoinArgs(c.Token(t)), "--timeout", lab.Patience.String())
-		joins.Go(func() {
-			if err := h.Berth(args...).Err(); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	if joins.Wait(); t.Failed() {
-		return
+		h.Join("--no-wait")
 	}
 	var pods []*corev1.Pod
 	for _, h := range hosts {
+		h.AwaitReady()
 		pods = append(pods, c.RunServer(t, h.Name()))
 	}
 	c.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: far}, spec: {selector: {app: %s},

@@ -17,7 +17,6 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/dispatch"
@@ -35,6 +34,7 @@ type reconciler struct {
 	desk   *dispatch.Desk
 
 	snapshots map[types.UID]snapshot
+	pace      fleet.Pace
 }
 
 // Add runs this concern on the leader.
@@ -42,14 +42,15 @@ func Add(ctx context.Context, mgr ctrl.Manager, desk *dispatch.Desk) error {
 	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha3.MachineOperation{}, byFamily, indexFamily); err != nil {
 		return err
 	}
+	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), desk: desk, snapshots: map[types.UID]snapshot{}}
 	return ctrl.NewControllerManagedBy(mgr).Named("fanout").WithOptions(controller.Options{MaxConcurrentReconciles: 1}).
-		Watches(&v1alpha3.MachineOperation{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
+		Watches(&v1alpha3.MachineOperation{}, r.pace.Gather(func(o client.Object) []ctrl.Request {
 			if uid := family(o.(*v1alpha3.MachineOperation)); uid != "" {
 				return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: uid}}}
 			}
 			return nil
 		})).
-		Complete(desk.Seat(&reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), desk: desk, snapshots: map[types.UID]snapshot{}}))
+		Complete(desk.Seat(r))
 }
 
 // Reconcile takes a parent's UID for a name, by which its children are found even after it is gone.
@@ -68,6 +69,11 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		byUID[parents[i].UID] = &parents[i]
 	}
 	maps.DeleteFunc(r.snapshots, func(uid types.UID, _ snapshot) bool { return byUID[uid] == nil })
+	machines := 0
+	for _, s := range r.snapshots {
+		machines += len(s.Names)
+	}
+	r.pace.Count(machines)
 
 	switch parent := byUID[types.UID(req.Name)]; {
 	case parent == nil:

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
@@ -32,14 +33,22 @@ type reconciler struct {
 	client   client.Client
 	live     client.Reader
 	desk     *dispatch.Desk
-	pace     *pace
+	pace     *fleet.Pace
 	reporter *reporter
 }
 
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager, desk *dispatch.Desk) error {
-	r := reconciler{mgr.GetClient(), mgr.GetAPIReader(), desk, &pace{}, newReporter(mgr)}
-	return r.pace.watch(mgr).Complete(desk.Seat(r))
+	r := reconciler{mgr.GetClient(), mgr.GetAPIReader(), desk, &fleet.Pace{Least: 200 * time.Millisecond}, newReporter(mgr)}
+	changes := r.pace.Gather(fleet.Whole)
+	readiness := func(n *corev1.Node) corev1.ConditionStatus { return fleet.Readiness(n).Status }
+	return ctrl.NewControllerManagedBy(mgr).Named("rollouts").
+		Watches(&v1alpha3.MachineConfiguration{}, changes).
+		Watches(&v1alpha3.MachineConfigurationVersion{}, changes).
+		Watches(&v1alpha3.Machine{}, changes).
+		Watches(&v1alpha3.MachineOperation{}, changes).
+		Watches(&corev1.Node{}, changes, builder.WithPredicates(fleet.ChangesIn(readiness))).
+		Complete(desk.Seat(r))
 }
 
 // Reconcile plans for all configurations at once, which reads each Machine once however many there are.
@@ -50,12 +59,12 @@ func (r reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result,
 		return ctrl.Result{}, err
 	}
 	plans := rollout.Decide(f, now)
-	r.pace.took(time.Since(now))
+	r.pace.Count(len(f.Machines))
 	r.reporter.keepOnly(f.Configurations)
 
 	var result ctrl.Result
 	comeBack := func(at time.Time) {
-		if wait := max(time.Until(at), r.pace.pause()); !at.IsZero() && (result.RequeueAfter == 0 || wait < result.RequeueAfter) {
+		if wait := max(time.Until(at), r.pace.Pause()); !at.IsZero() && (result.RequeueAfter == 0 || wait < result.RequeueAfter) {
 			result.RequeueAfter = wait
 		}
 	}

@@ -11,12 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
@@ -24,8 +21,6 @@ import (
 )
 
 const (
-	// pausePerHost gathers the changes of a large fleet into one pass, and so into one write of each slice.
-	pausePerHost = 400 * time.Microsecond
 	// writesPerPass keeps a pass short, so that a long queue of statuses holds up no range and no slice.
 	writesPerPass = 400
 	writers       = 8
@@ -34,20 +29,13 @@ const (
 type reconciler struct {
 	client client.Client
 	live   client.Reader
-	hosts  atomic.Int64
+	pace   fleet.Pace
 }
-
-type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
-	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader()}
-	soon := func(q queue) { q.AddAfter(ctrl.Request{}, r.pause()) }
-	all := handler.Funcs{
-		CreateFunc: func(_ context.Context, _ event.CreateEvent, q queue) { soon(q) },
-		UpdateFunc: func(_ context.Context, _ event.UpdateEvent, q queue) { soon(q) },
-		DeleteFunc: func(_ context.Context, _ event.DeleteEvent, q queue) { soon(q) },
-	}
+	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), pace: fleet.Pace{Least: 5 * time.Millisecond}}
+	all := r.pace.Gather(fleet.Whole)
 	return ctrl.NewControllerManagedBy(mgr).Named("sites").
 		Watches(&v1alpha3.Site{}, all).
 		Watches(&v1alpha3.SiteNodeSlice{}, all).
@@ -56,16 +44,12 @@ func Add(mgr ctrl.Manager) error {
 		Complete(r)
 }
 
-func (r *reconciler) pause() time.Duration {
-	return 5*time.Millisecond + time.Duration(r.hosts.Load())*pausePerHost
-}
-
 func (r *reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 	v, err := look(ctx, r.client)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	r.hosts.Store(int64(len(v.hosts)))
+	r.pace.Count(len(v.hosts))
 	plan := site.Decide(v.atlas, v.hosts, v.slices)
 	var writes []write
 	if wantsRanges(plan) {
@@ -107,7 +91,7 @@ func stale(err error) bool {
 // outcome comes back by itself after a stale write, since the change that overtook it may be none that is watched.
 func (r *reconciler) outcome(err error) (ctrl.Result, error) {
 	if stale(err) || errors.Is(err, errUnfinished) {
-		return ctrl.Result{RequeueAfter: 50*time.Millisecond + r.pause()}, nil
+		return ctrl.Result{RequeueAfter: 50*time.Millisecond + r.pace.Pause()}, nil
 	}
 	return ctrl.Result{}, err
 }

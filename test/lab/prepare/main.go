@@ -23,11 +23,13 @@ var (
 		"openssh-client", "openssl", "qemu-system-x86", "redfishtool", "rpm", "shellcheck", "swtpm", "swtpm-tools",
 		"systemd-container", "tinyproxy-bin", "umoci", "xorriso",
 	}
-	vmPackages = []string{"ovmf"}
+	vmPackages    = []string{"ovmf"}
+	benchPackages = []string{"skopeo", "time"}
 
 	imagesOnly = flag.Bool("images", false, "install only what building the images needs")
 	long       = flag.Bool("long", false, "also fetch what only make test-long needs")
 	cri        = flag.Bool("cri", false, "also fetch what only make test-cri needs")
+	bench      = flag.Bool("bench", false, "also fetch what only make bench needs")
 	vm         = flag.Bool("vm", false, "also fetch what only make test-vm needs")
 )
 
@@ -46,6 +48,9 @@ func prepare(ctx context.Context) error {
 	packages := slices.Concat(imagePackages, labPackages)
 	if *vm {
 		packages = append(packages, vmPackages...)
+	}
+	if *bench {
+		packages = append(packages, benchPackages...)
 	}
 	if err := install(packages); err != nil {
 		return err

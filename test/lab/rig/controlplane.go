@@ -172,7 +172,7 @@ func (c *ControlPlane) startEtcd(ctx context.Context) error {
 		return err
 	}
 	_, err = c.serve(c.net.answers(c.etcdURL()+"/health"), filepath.Join(root, "usr/bin/etcd"),
-		"--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--log-level=warn",
+		"--data-dir="+c.path("etcd"), "--unsafe-no-fsync", "--quota-backend-bytes=8000000000", "--log-level=warn",
 		"--listen-client-urls="+c.etcdURL(), "--advertise-client-urls="+c.etcdURL(),
 		"--listen-peer-urls=http://"+loopback+":0", "--heartbeat-interval=20", "--election-timeout=100")
 	return err

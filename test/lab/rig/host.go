@@ -26,6 +26,8 @@ type HostOptions struct {
 	NoTPM    bool
 	// VM makes it a virtual machine with its own kernel, cgroup v2 and /dev/tpmrm0.
 	VM bool
+	// OneCore is for one of several virtual machines, whose cores would otherwise spin while they wait for each other.
+	OneCore bool
 	// UEFI starts a virtual machine's kernel through OVMF, which measures the boot. KernelArgs are added at the next one.
 	UEFI       bool
 	KernelArgs string

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"io"
 	"net"
 	"path/filepath"
 )
@@ -22,4 +23,19 @@ func (c *ControlPlane) StartLoopbackRegistry(ctx context.Context) (string, error
 	}
 	_, err = c.serve(c.net.answers("http://"+address+"/v2/"), filepath.Join(root, "usr/bin/docker-registry"), "serve", c.path("registry.yaml"))
 	return address, err
+}
+
+// StartRegistry starts an empty registry on loopback with nothing beside it. Closing the result ends it.
+func (r *Run) StartRegistry(ctx context.Context) (address string, end io.Closer, err error) {
+	c := &ControlPlane{run: r}
+	if c.dir, err = r.newDir("registry"); err == nil {
+		address, err = c.StartLoopbackRegistry(ctx)
+	}
+	return address, c, err
+}
+
+// FreeAddress returns an address on loopback that stays free until a server is started on it.
+func FreeAddress() (string, error) {
+	port, err := freePort()
+	return net.JoinHostPort(loopback, port), err
 }

@@ -8,8 +8,8 @@ import (
 
 // Memory is what a process has resident, in bytes.
 type Memory struct {
-	// Now includes Files, the pages of the program itself. Peak is the most that Now has ever been.
-	Now, Files, Peak int64
+	// Now includes the pages of the program itself. Peak is the most that it has ever been.
+	Now, Peak int64
 }
 
 // Memory asks the kernel about the running process.
@@ -18,7 +18,7 @@ func (p *Process) Memory() (m Memory, err error) {
 	if err != nil {
 		return m, err
 	}
-	for name, field := range map[string]*int64{"VmRSS:": &m.Now, "RssFile:": &m.Files, "VmHWM:": &m.Peak} {
+	for name, field := range map[string]*int64{"VmRSS:": &m.Now, "VmHWM:": &m.Peak} {
 		_, rest, _ := strings.Cut(string(status), name)
 		if _, err := fmt.Sscan(rest, field); err != nil {
 			return m, fmt.Errorf("%s has no %s %w", p.name, name, err)

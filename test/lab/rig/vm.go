@@ -65,8 +65,12 @@ func (v *vm) connect() ([]string, error) {
 	if err := v.plugIn(&netlink.Tuntap{LinkAttrs: netlink.NewLinkAttrs(), Mode: netlink.TUNTAP_MODE_TAP}); err != nil {
 		return nil, err
 	}
+	cores := "2"
+	if v.OneCore {
+		cores = "1"
+	}
 	args := []string{
-		"-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", "2", "-m", "3072",
+		"-accel", "tcg", "-machine", "q35", "-cpu", "qemu64", "-smp", cores, "-m", "3072",
 		"-nodefaults", "-display", "none", "-no-reboot", "-device", "virtio-rng-pci",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + v.port(),
 	}
