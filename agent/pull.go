@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/berth-project/berth/internal/hostpath"
@@ -18,7 +17,6 @@ func (h *realHost) Pull(ctx context.Context, o platform.Order) (image.Image, err
 
 // pullImage puts a spec's node image into the store.
 func pullImage(ctx context.Context, state hostpath.State, spec node.Spec, show func(string)) (image.Image, error) {
-	defer debug.SetGCPercent(debug.SetGCPercent(100))
 	store, err := image.Open(state.Store())
 	if err != nil {
 		return image.Image{}, err

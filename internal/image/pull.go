@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,10 @@ import (
 
 const (
 	maxLayers = 128
+	// layersAtOnce bounds a pull's memory. Each keeps up to two cores busy.
+	layersAtOnce = 3
+	// pullGCPercent suits a heap that is mostly buffers, which cost nothing to scan.
+	pullGCPercent = 25
 	// maxDownload is ten times a node image with a GPU's libraries.
 	maxDownload = 64 << 30
 )
@@ -35,6 +40,7 @@ func (s *Store) Pull(ctx context.Context, ref string, o PullOptions) (Image, err
 		return Image{}, err
 	}
 	defer releaseMemory()
+	defer debug.SetGCPercent(debug.SetGCPercent(pullGCPercent))
 	use, err := s.use(ctx)
 	if err != nil {
 		return Image{}, fmt.Errorf("pull %s: %w", ref, s.explainDisk(err))
@@ -177,7 +183,16 @@ func (p *pull) fetchLayers(ctx context.Context, origin *oci.Origin, blobs []v1.D
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for i, dir := range dirs {
+	group.SetLimit(layersAtOnce)
+	spare := make(decoders, layersAtOnce)
+	// A large layer that began last would end long after the others.
+	order := make([]int, len(dirs))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(missing[b], missing[a]) })
+	for _, i := range order {
+		dir := dirs[i]
 		if slices.Index(dirs, dir) != i {
 			continue
 		}
@@ -189,7 +204,7 @@ func (p *pull) fetchLayers(ctx context.Context, origin *oci.Origin, blobs []v1.D
 				counted = done
 			}
 			err := p.publish(ctx, dir, func(work string) error {
-				return p.fetchLayer(ctx, origin, blobs[i], work, count)
+				return p.fetchLayer(ctx, origin, blobs[i], work, count, spare)
 			})
 			if err != nil {
 				return fmt.Errorf("layer %d of %d (%s): %w", i+1, len(dirs), blobs[i].Digest, err)
@@ -202,7 +217,7 @@ func (p *pull) fetchLayers(ctx context.Context, origin *oci.Origin, blobs []v1.D
 }
 
 // fetchLayer unpacks a layer as it arrives. The work folder is named by its diff ID, whose lock also guards the part.
-func (p *pull) fetchLayer(ctx context.Context, origin *oci.Origin, blob v1.Descriptor, work string, count func(done, total int64)) error {
+func (p *pull) fetchLayer(ctx context.Context, origin *oci.Origin, blob v1.Descriptor, work string, count func(done, total int64), spare decoders) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	diffID, transfer := filepath.Base(work), oci.Transfer{Progress: count}
@@ -214,7 +229,7 @@ func (p *pull) fetchLayer(ctx context.Context, origin *oci.Origin, blob v1.Descr
 		if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
 			return err
 		}
-		return unpack(ctx, cancel, download, work, diffID)
+		return unpack(ctx, cancel, download, work, diffID, spare)
 	})
 }
 

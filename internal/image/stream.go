@@ -22,13 +22,13 @@ import (
 const maxZstdWindow = 128 << 20
 
 // unpack streams a layer into dir, and checks its diff ID. hangUp ends a read of the download that is under way.
-func unpack(ctx context.Context, hangUp func(), download io.Reader, dir, diffID string) (err error) {
+func unpack(ctx context.Context, hangUp func(), download io.Reader, dir, diffID string, spare decoders) (err error) {
 	// Decompressing and writing files cost about the same, so each gets a goroutine.
 	plain := newPipe()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		plain.finish(decompress(plain, download))
+		plain.finish(decompress(plain, download, spare))
 	}()
 	diff := sha256.New()
 	archive := io.TeeReader(plain, diff)
@@ -64,7 +64,7 @@ func badlyBuilt(cause error) error {
 }
 
 // decompress goes by the first bytes, since tools often get the media type wrong.
-func decompress(w io.ReaderFrom, r io.Reader) error {
+func decompress(w io.ReaderFrom, r io.Reader, spare decoders) error {
 	buffered := bufio.NewReaderSize(r, 64<<10)
 	magic, err := buffered.Peek(4)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -77,16 +77,38 @@ func decompress(w io.ReaderFrom, r io.Reader) error {
 			return err
 		}
 	case isZstd(magic):
-		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false),
-			zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderMaxMemory(maxZstdWindow))
+		decoder, err := spare.take()
 		if err != nil {
 			return err
 		}
-		defer decoder.Close()
+		defer spare.give(decoder)
+		if err := decoder.Reset(buffered); err != nil {
+			return err
+		}
 		r = decoder
 	}
 	_, err = w.ReadFrom(r)
 	return err
+}
+
+// decoders holds those that one layer has done with for the next, since each has twice its window allocated.
+type decoders chan *zstd.Decoder
+
+func (d decoders) take() (*zstd.Decoder, error) {
+	select {
+	case decoder := <-d:
+		return decoder, nil
+	default:
+		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(false),
+			zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderMaxMemory(maxZstdWindow))
+	}
+}
+
+func (d decoders) give(decoder *zstd.Decoder) {
+	select {
+	case d <- decoder:
+	default:
+	}
 }
 
 // isZstd knows a data frame and the skippable frames that may come before it.

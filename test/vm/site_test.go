@@ -39,7 +39,7 @@ func TestTunnels(t *testing.T) {
 	c.Apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Service, metadata: {name: far}, spec: {selector: {app: %s},
 		ports: [{name: tcp, port: 9000}, {name: udp, port: 9000, protocol: UDP}]}}`, far.Name()))
 	service := c.Kubectl(t, "get", "service", "far", "--output=jsonpath={.spec.clusterIP}")
-	tap := lab.Privileged(c.NewPod(first.Name()))
+	tap := lab.Privileged(c.NewPod(first.Name(), "sleep", "1d"))
 	tap.Spec.HostNetwork, tap.Spec.Containers[0].Image = true, c.ProbeImage(t)
 	c.StartPod(t, tap)
 	uplink := strings.Fields(first.MustRun("ip", "-o", "route", "show", "default"))[4]

@@ -52,7 +52,9 @@ type entry struct {
 	Xattrs       map[string]string
 	Placed       bool // it is in the layer's tree under Name
 
-	content string // where a regular file's bytes are
+	// layer and number say where a regular file's bytes are.
+	layer  *string
+	number int
 }
 
 func newEntry(h *tar.Header) (*entry, error) {
@@ -166,9 +168,7 @@ func readIndex(dir string) ([]*entry, error) {
 		return nil, fmt.Errorf("%s is damaged: %w", f.Name(), err)
 	}
 	for i, e := range entries {
-		if e.Type == tar.TypeReg {
-			e.content = filepath.Join(dir, e.location(i))
-		}
+		e.layer, e.number = &dir, i
 	}
 	return entries, nil
 }

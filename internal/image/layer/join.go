@@ -150,7 +150,7 @@ func (f fix) archive(tw *tar.Writer) error {
 	if err := tw.WriteHeader(&h); err != nil || h.Size == 0 {
 		return err
 	}
-	content, err := os.Open(f.entry.content)
+	content, err := os.Open(filepath.Join(*f.entry.layer, f.entry.location(f.entry.number)))
 	if err != nil {
 		return err
 	}

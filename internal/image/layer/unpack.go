@@ -32,7 +32,9 @@ func Unpack(ctx context.Context, dir string, r io.Reader) error {
 	var entries []*entry
 	var content int64
 	tree := newFolder(nil)
-	err := extract(ctx, dir, r, func(h *tar.Header) (bool, error) {
+	disk := newWriteBack(r)
+	defer disk.close()
+	err := extract(ctx, dir, disk, func(h *tar.Header) (bool, error) {
 		if h.Typeflag == tar.TypeXGlobalHeader {
 			return false, nil
 		}
@@ -50,6 +52,7 @@ func Unpack(ctx context.Context, dir string, r io.Reader) error {
 		e.Placed = placed != nil
 		location := e.location(len(entries))
 		entries = append(entries, e)
+		disk.next(filepath.Join(dir, location), e.Size)
 		if e.Placed && e.Type == tar.TypeLink {
 			*h = placed.entry.linkHeader(location, path.Join(treeDir, e.Link))
 		} else {
