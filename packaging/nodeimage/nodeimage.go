@@ -45,6 +45,8 @@ var (
 		"usr/lib/udev/hwdb.*", "usr/lib/systemd/system/*/*hwdb*",
 		"usr/lib/systemd/system-generators/rpc-pipefs-generator",
 		"usr/*/python3*", "usr/bin/py3*", "usr/bin/pydoc3*", "usr/bin/pygettext3*", "etc/python3*", "usr/lib/*-linux-gnu/libicu*",
+		// Nothing on a node runs Perl, converts character sets, or manages the host's network from inside.
+		"usr/bin/perl*", "usr/lib/*-linux-gnu/perl*", "usr/share/perl*", "usr/lib/*-linux-gnu/gconv", "usr/lib/systemd/systemd-networkd*",
 		"usr/sbin/mountstats", "usr/sbin/nfsiostat", "usr/sbin/rpcctl", "usr/sbin/*_scrub*", "usr/sbin/xfs_protofile",
 	}
 	runtimePaths = []string{"usr/bin/containerd*", "usr/bin/ctr", "usr/*bin/runc"}

@@ -9,9 +9,11 @@ package layer
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path"
@@ -124,22 +126,6 @@ func (e *entry) whiteout() (string, bool) {
 	return strings.CutPrefix(path.Base(e.Name), whiteoutPrefix)
 }
 
-// header describes e as a file called name, without its attributes.
-func (e *entry) header(name string) tar.Header {
-	return tar.Header{
-		Name: name, Typeflag: e.Type, Linkname: e.Link, Mode: e.Mode, Size: e.Size, Uid: e.UID, Gid: e.GID,
-		Devmajor: e.Major, Devminor: e.Minor, ModTime: e.ModTime, Format: tar.FormatPAX,
-	}
-}
-
-// linkHeader describes name as a hard link to target, which e made. It repeats e's owner, mode and time, because
-// containerd sets those again for each name.
-func (e *entry) linkHeader(name, target string) tar.Header {
-	h := e.header(name)
-	h.Typeflag, h.Linkname, h.Size = tar.TypeLink, target, 0
-	return h
-}
-
 // location is where the i-th entry is kept, relative to its layer's folder.
 func (e *entry) location(i int) string {
 	if e.Placed {
@@ -154,7 +140,12 @@ func writeIndex(dir string, entries []*entry) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(gob.NewEncoder(f).Encode(entries), f.Close())
+	// One message for all would be held in memory whole.
+	buffered := bufio.NewWriter(f)
+	for i, index := 0, gob.NewEncoder(buffered); i < len(entries) && err == nil; i++ {
+		err = index.Encode(entries[i])
+	}
+	return errors.Join(cmp.Or(err, buffered.Flush()), f.Close())
 }
 
 func readIndex(dir string) ([]*entry, error) {
@@ -164,11 +155,13 @@ func readIndex(dir string) ([]*entry, error) {
 	}
 	defer f.Close()
 	var entries []*entry
-	if err := gob.NewDecoder(bufio.NewReader(f)).Decode(&entries); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", f.Name(), err)
+	for index := gob.NewDecoder(bufio.NewReader(f)); ; {
+		e := &entry{layer: &dir, number: len(entries)}
+		if err := index.Decode(e); errors.Is(err, io.EOF) {
+			return entries, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("%s is damaged: %w", f.Name(), err)
+		}
+		entries = append(entries, e)
 	}
-	for i, e := range entries {
-		e.layer, e.number = &dir, i
-	}
-	return entries, nil
 }

@@ -2,9 +2,9 @@ package layer
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -117,21 +117,14 @@ func (c *comparison) folder(dir string, wanted, shown *node) {
 	}
 }
 
-// writeFixes hands the fixes to containerd as an archive, so that they are written just as a layer's entries are.
-func writeFixes(ctx context.Context, dir string, fixes []fix) error {
-	r, w := io.Pipe()
-	defer r.Close()
-	go func() {
-		tw := tar.NewWriter(w)
-		for _, f := range fixes {
-			if err := f.archive(tw); err != nil {
-				w.CloseWithError(fmt.Errorf("%q: %w", f.name, err))
-				return
-			}
+func writeFixes(ctx context.Context, dir string, fixes []fix) (err error) {
+	w := newWriter(dir)
+	for _, f := range fixes {
+		if err = cmp.Or(context.Cause(ctx), f.write(w)); err != nil {
+			break
 		}
-		w.CloseWithError(tw.Close())
-	}()
-	if err := extract(ctx, dir, r, nil); err != nil {
+	}
+	if err := cmp.Or(err, w.close()); err != nil {
 		return err
 	}
 	for _, f := range fixes {
@@ -142,19 +135,18 @@ func writeFixes(ctx context.Context, dir string, fixes []fix) error {
 	return nil
 }
 
-func (f fix) archive(tw *tar.Writer) error {
-	h := f.entry.header(path.Join(treeDir, f.name))
-	if f.linkTo != "" {
-		h = f.entry.linkHeader(h.Name, path.Join(treeDir, f.linkTo))
-	}
-	if err := tw.WriteHeader(&h); err != nil || h.Size == 0 {
-		return err
+func (f fix) write(w *writer) error {
+	name := path.Join(treeDir, f.name)
+	switch {
+	case f.linkTo != "":
+		return w.link(name, path.Join(treeDir, f.linkTo))
+	case f.entry.Size == 0:
+		return w.write(name, f.entry, nil)
 	}
 	content, err := os.Open(filepath.Join(*f.entry.layer, f.entry.location(f.entry.number)))
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	_, err = io.Copy(tw, content)
-	return err
+	return w.write(name, f.entry, content)
 }

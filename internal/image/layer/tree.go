@@ -60,24 +60,24 @@ func split(name string) []string {
 	return strings.FieldsFunc(name, func(r rune) bool { return r == '/' })
 }
 
-// place adds e to the tree of a single layer. It returns nil, and changes nothing, if e would delete or replace
+// place adds e to the tree of a single layer. It returns false, and changes nothing, if e would delete or replace
 // something, pass through a link, or need a lower layer.
-func (n *node) place(e *entry) *node {
+func (n *node) place(e *entry) bool {
 	if _, ok := e.whiteout(); ok {
-		return nil
+		return false
 	}
 	file := &inode{entry: e}
 	if e.Type == tar.TypeLink {
 		target := n.find(split(e.Link))
 		if target == nil || target.isFolder() {
-			return nil
+			return false
 		}
 		file = target.inode
 	}
 	isNew := false
 	for _, name := range split(e.Name) {
 		if !n.isFolder() {
-			return nil
+			return false
 		}
 		if isNew = n.children[name] == nil; isNew {
 			n.children[name] = newFolder(nil)
@@ -91,9 +91,9 @@ func (n *node) place(e *entry) *node {
 		*n = node{inode: file}
 		file.links++
 	default:
-		return nil
+		return false
 	}
-	return n
+	return true
 }
 
 // cover changes the folder n to what overlayfs shows with upper on top of it.

@@ -2,6 +2,7 @@ package layer
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/containerd/containerd/v2/pkg/archive"
 	"golang.org/x/sys/unix"
 )
 
@@ -29,57 +29,54 @@ func Unpack(ctx context.Context, dir string, r io.Reader) error {
 	if err := os.Mkdir(Tree(dir), 0o700); err != nil {
 		return err
 	}
-	var entries []*entry
-	var content int64
-	tree := newFolder(nil)
-	disk := newWriteBack(r)
-	defer disk.close()
-	err := extract(ctx, dir, disk, func(h *tar.Header) (bool, error) {
-		if h.Typeflag == tar.TypeXGlobalHeader {
-			return false, nil
-		}
-		if len(entries) == maxEntries {
-			return false, fmt.Errorf("%w: the limit is %d entries in a layer", ErrInvalid, maxEntries)
-		}
-		if content += min(h.Size, maxContent+1); content > maxContent {
-			return false, fmt.Errorf("%w: the limit is %d GiB of files in a layer", ErrInvalid, maxContent>>30)
-		}
-		e, err := newEntry(h)
-		if err != nil {
-			return false, err
-		}
-		placed := tree.place(e)
-		e.Placed = placed != nil
-		location := e.location(len(entries))
-		entries = append(entries, e)
-		disk.next(filepath.Join(dir, location), e.Size)
-		if e.Placed && e.Type == tar.TypeLink {
-			*h = placed.entry.linkHeader(location, path.Join(treeDir, e.Link))
-		} else {
-			*h = e.header(location)
-		}
-		_, whiteout := e.whiteout()
-		return e.Placed || e.Type == tar.TypeReg && !whiteout, nil
-	})
-	if err != nil {
+	w, tree := newWriter(dir), newFolder(nil)
+	entries, err := extract(ctx, w, tree, tar.NewReader(r))
+	if err := cmp.Or(err, w.close()); err != nil {
 		return err
 	}
-	err = tree.walk("/", func(name string, n *node) error { return setXattrs(dir, name, n.entry) })
-	if err != nil {
+	if err := tree.walk("/", func(name string, n *node) error { return setXattrs(dir, name, n.entry) }); err != nil {
 		return err
 	}
 	return writeIndex(dir, entries)
 }
 
-// extract has containerd write the entries that filter accepts, giving whiteout names no meaning.
-func extract(ctx context.Context, dir string, r io.Reader, filter archive.Filter) error {
-	literally := func(*tar.Header, string) (bool, error) { return true, nil }
-	_, err := archive.Apply(ctx, dir, r, archive.WithFilter(filter), archive.WithConvertWhiteout(literally))
-	return err
+func extract(ctx context.Context, w *writer, tree *node, archive *tar.Reader) (entries []*entry, err error) {
+	for content := int64(0); ctx.Err() == nil; {
+		h, err := archive.Next()
+		switch {
+		case err == io.EOF: //nolint:errorlint // A wrapped one is a download that was cut short.
+			return entries, nil
+		case err != nil:
+			return nil, err
+		case h.Typeflag == tar.TypeXGlobalHeader:
+			continue
+		case len(entries) == maxEntries:
+			return nil, fmt.Errorf("%w: the limit is %d entries in a layer", ErrInvalid, maxEntries)
+		}
+		if content += min(h.Size, maxContent+1); content > maxContent {
+			return nil, fmt.Errorf("%w: the limit is %d GiB of files in a layer", ErrInvalid, maxContent>>30)
+		}
+		e, err := newEntry(h)
+		if err != nil {
+			return nil, err
+		}
+		e.Placed = tree.place(e)
+		location := e.location(len(entries))
+		entries = append(entries, e)
+		if _, whiteout := e.whiteout(); e.Placed && e.Type == tar.TypeLink {
+			err = w.link(location, path.Join(treeDir, e.Link))
+		} else if e.Placed || (e.Type == tar.TypeReg && !whiteout) {
+			err = w.write(location, e, archive)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, context.Cause(ctx)
 }
 
 // setXattrs runs once a tree is written, since a change of owner clears capabilities and new files inherit their
-// folder's default ACL. containerd would drop a capability that the file system cannot store.
+// folder's default ACL.
 func setXattrs(dir, name string, e *entry) error {
 	if e == nil {
 		return nil
