@@ -44,11 +44,12 @@ func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img 
 	if err != nil {
 		return platform.Contents{}, err
 	}
-	found, err := survey(ctx, state, img)
+	wish := spec.Wish(runtime.GOARCH, apiServer)
+	found, err := survey(ctx, state, img, wish)
 	if err != nil {
 		return platform.Contents{}, err
 	}
-	plan, err := programs.Decide(spec.Wish(runtime.GOARCH, apiServer), found)
+	plan, err := programs.Decide(wish, found)
 	if err != nil {
 		return platform.Contents{}, err
 	}
@@ -72,12 +73,12 @@ func addPrograms(ctx context.Context, state hostpath.State, spec node.Spec, img 
 	return c, nil
 }
 
-func survey(ctx context.Context, state hostpath.State, img image.Image) (found programs.Image, err error) {
+func survey(ctx context.Context, state hostpath.State, img image.Image, wish programs.Wish) (found programs.Image, err error) {
 	err = lookAt(ctx, state, img, func(ctx context.Context, tree nspawn.Tree) error {
 		if err := checkSystem(ctx, tree); err != nil {
 			return unusable(img.Ref, err)
 		}
-		found = programs.Survey(ctx, tree)
+		found = programs.Survey(ctx, tree, wish)
 		return nil
 	})
 	return found, err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -89,17 +88,12 @@ func PrepareKernel(ctx context.Context, state hostpath.State) error {
 	// Turning forwarding on or off for the host does so for every link, whatever the owner had chosen for each.
 	perLink, _ := fs.Glob(os.DirFS(sysctl.Path("")), "net/ipv[46]/conf/*/forwarding")
 	perLink = slices.DeleteFunc(perLink, func(key string) bool { return strings.Contains(key, "/all/") })
-	if err := book.RecordSysctls(perLink...); err != nil {
-		return err
-	}
-	if err := book.RecordSysctls(changedByMachine...); err != nil {
+	if err := book.RecordSysctls(append(perLink, changedByMachine...)...); err != nil {
 		return err
 	}
 	for _, expected := range []map[string]string{sysctl.Kubelet, setByMachine} {
-		for _, key := range slices.Sorted(maps.Keys(expected)) {
-			if err := book.ExpectSysctl(key, expected[key]); err != nil {
-				return err
-			}
+		if err := book.ExpectSysctls(expected); err != nil {
+			return err
 		}
 	}
 	return RaiseMinimums(state)

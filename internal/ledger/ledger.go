@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -180,18 +181,21 @@ func (l Ledger) RecordSysctls(keys ...string) error {
 	return l.Record(entries...)
 }
 
-// ExpectSysctl enters a setting's present value, and the one that it is about to be given.
-func (l Ledger) ExpectSysctl(key, value string) error {
-	was, err := sysctl.Get(key)
-	if err != nil || !sysctl.Writable(key) {
-		return nil //nolint:nilerr // Nothing here can change it, so there will be nothing to undo.
+// ExpectSysctls enters the present values of settings, and those that they are about to be given.
+func (l Ledger) ExpectSysctls(values map[string]string) error {
+	var entries []Entry
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		// What nothing here can change will not have to be undone.
+		if was, err := sysctl.Get(key); err == nil && sysctl.Writable(key) {
+			entries = append(entries, Entry{Kind: KindSysctl, Name: key, WasValue: was, Made: []string{values[key]}})
+		}
 	}
-	return l.Record(Entry{Kind: KindSysctl, Name: key, WasValue: was, Made: []string{value}})
+	return l.Record(entries...)
 }
 
 // SetSysctl changes a kernel setting.
 func (l Ledger) SetSysctl(key, value string) error {
-	if err := l.ExpectSysctl(key, value); err != nil {
+	if err := l.ExpectSysctls(map[string]string{key: value}); err != nil {
 		return err
 	}
 	return sysctl.Set(key, value)

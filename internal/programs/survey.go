@@ -16,14 +16,15 @@ type Tree interface {
 
 // Image is what an image holds of the programs.
 type Image struct {
-	// Versions has a key for each program that is all there. Its value is empty if the program tells no version.
+	// Versions has a key for each program that is all there. Its value is empty if the program was not asked, or tells none.
 	Versions map[Name]string
 	// Paths says where each of their files is found.
 	Paths map[string]string
 }
 
-// Survey looks at an image.
-func Survey(ctx context.Context, tree Tree) Image {
+// Survey looks at an image. Running a program is slow, so only the kubelet is asked for its version, and those of which
+// the wish names one.
+func Survey(ctx context.Context, tree Tree, w Wish) Image {
 	image := Image{Versions: map[Name]string{}, Paths: map[string]string{}}
 	for name, r := range releases {
 		whole := true
@@ -34,9 +35,12 @@ func Survey(ctx context.Context, tree Tree) Image {
 				whole = false
 			}
 		}
-		if whole {
-			// One that does not run is replaced if a version is asked for, and otherwise fails where it is used.
-			image.Versions[name], _ = name.Version(ctx, tree)
+		switch {
+		case !whole:
+		case name == Kubernetes || w.Asked(name) != "":
+			image.Versions[name], _ = name.Version(ctx, tree) // One that does not run is replaced.
+		default:
+			image.Versions[name] = ""
 		}
 	}
 	return image

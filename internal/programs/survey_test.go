@@ -26,6 +26,10 @@ func (p printing) Output(_ context.Context, program string, _ ...string) (string
 const protocols = "\nCNI protocol versions supported: 0.1.0, 0.2.0, 1.0.0\n"
 
 func TestSurvey(t *testing.T) {
+	all := Wish{Sources: map[Name]Source{}}
+	for _, name := range Names {
+		all.Sources[name] = Source{Version: "1.0.0"}
+	}
 	for _, c := range []struct {
 		tree printing
 		want map[Name]string
@@ -39,8 +43,11 @@ func TestSurvey(t *testing.T) {
 			"containerd": "containerd without/its/shim 1.7.24\n", "runc": "", "/opt/cni/bin/loopback": "CNI loopback plugin version unknown" + protocols,
 		}, map[Name]string{Runc: "", CNI: ""}},
 	} {
-		if got := Survey(t.Context(), c.tree).Versions; !maps.Equal(got, c.want) {
+		if got := Survey(t.Context(), c.tree, all).Versions; !maps.Equal(got, c.want) {
 			t.Errorf("got %v, want %v", got, c.want)
+		}
+		if got := Survey(t.Context(), c.tree, Wish{}).Versions; len(got) != len(c.want) || got[Kubernetes] != c.want[Kubernetes] || got[Runc] != "" {
+			t.Errorf("with no version asked for, got %v", got)
 		}
 	}
 }
