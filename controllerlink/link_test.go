@@ -93,6 +93,29 @@ func TestStatusIsWrittenOnlyWhenItDiffers(t *testing.T) {
 	}
 }
 
+func TestProgressCanWait(t *testing.T) {
+	observe := func(kind string, status metav1.ConditionStatus, reason, message string) *Observation {
+		return &Observation{Conditions: []metav1.Condition{{Type: kind, Status: status, Reason: reason, Message: message}}}
+	}
+	const joined, healthy = v1alpha3.MachineConditionAgentBootstrapped, v1alpha3.MachineConditionNodeHealthy
+	for _, c := range []struct {
+		from, to *Observation
+		want     change
+	}{
+		{observe(joined, "False", "Running", "pull"), observe(joined, "False", "Running", "start"), progressed},
+		{observe(joined, "False", "Running", "pull"), observe(joined, "False", "DiskFull", "pull"), changed},
+		{observe(joined, "False", "DiskFull", "pull"), observe(joined, "False", "Running", "pull"), changed},
+		{observe(healthy, "True", "Healthy", ""), observe(healthy, "Unknown", "Starting", ""), progressed},
+		{observe(healthy, "False", "KubeletFailed", ""), observe(healthy, "Unknown", "Starting", ""), changed},
+		{observe(healthy, "Unknown", "Starting", ""), observe(healthy, "True", "Healthy", ""), changed},
+	} {
+		present, _ := c.from.against(v1alpha3.MachineStatus{}, metav1.Now())
+		if _, got := c.to.against(present, metav1.Now()); got != c.want {
+			t.Errorf("from %+v to %+v: got %v, want %v", c.from.Conditions, c.to.Conditions, got, c.want)
+		}
+	}
+}
+
 // A new agent must not tell the controller for a moment that nothing is pending.
 func TestUnknownDriftIsKept(t *testing.T) {
 	known := Observation{Drift: &Drift{

@@ -1,6 +1,7 @@
 package controllerlink
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"reflect"
@@ -15,8 +16,12 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 )
 
-// rewordAfter is how long a failure keeps its first wording. A crashing program says something new each time.
-const rewordAfter = 30 * time.Second
+const (
+	// rewordAfter is how long a failure keeps its first wording. A crashing program says something new each time.
+	rewordAfter = 30 * time.Second
+	// passesWithin is how long mere progress stays unreported. Most steps are over by then, and cost the cluster no write.
+	passesWithin = 5 * time.Second
+)
 
 // GetMachine reads the Machine from the API server.
 func (l *Link) GetMachine(ctx context.Context) (*v1alpha3.Machine, error) {
@@ -108,6 +113,8 @@ func (l *Link) deliverReports(ctx context.Context) {
 	var (
 		again     <-chan time.Time
 		lastWrite time.Time
+		// behind is since when the status has lacked some progress.
+		behind time.Time
 		failing   bool
 		// written is the status as the last write left it, until the watch has caught up.
 		written, writtenOver *v1alpha3.Machine
@@ -134,11 +141,17 @@ func (l *Link) deliverReports(ctx context.Context) {
 			continue
 		}
 		status, change := observation.against(current.Status, metav1.Now())
-		if wait := rewordAfter - time.Since(lastWrite); change == reworded && wait > 0 {
-			again = time.After(wait)
-			continue
+		var wait time.Duration
+		if change == progressed {
+			behind = cmp.Or(behind, time.Now())
+			wait = passesWithin - time.Since(behind)
+		} else if behind = (time.Time{}); change == reworded {
+			wait = rewordAfter - time.Since(lastWrite)
 		}
-		if change == unchanged {
+		if wait > 0 {
+			again = time.After(wait)
+		}
+		if wait > 0 || change == unchanged {
 			continue
 		}
 		result, err := l.writeStatus(ctx, status, false)
@@ -149,7 +162,7 @@ func (l *Link) deliverReports(ctx context.Context) {
 			failing, again = true, time.After(backoff.Step())
 			continue
 		}
-		written, writtenOver, lastWrite, backoff = result, watched, time.Now(), renewalBackoff()
+		written, writtenOver, lastWrite, behind, backoff = result, watched, time.Now(), time.Time{}, renewalBackoff()
 	}
 }
 
@@ -178,6 +191,8 @@ const (
 	unchanged change = iota
 	// reworded says that only the message of a failure differs.
 	reworded
+	// progressed says that a join is at another step, or that a healthy machine is being restarted.
+	progressed
 	changed
 )
 
@@ -202,9 +217,12 @@ func (o *Observation) against(present v1alpha3.MachineStatus, now metav1.Time) (
 			c.LastTransitionTime = old.LastTransitionTime
 		}
 		switch {
+		case old != nil && old.Status == metav1.ConditionTrue && c.Status == metav1.ConditionUnknown && c.Type == v1alpha3.MachineConditionNodeHealthy,
+			old != nil && old.Reason == c.Reason && c.Reason == v1alpha3.ReasonRunning && old.Message != c.Message:
+			result = max(result, progressed)
 		case old == nil || old.Status != c.Status || old.Reason != c.Reason || old.ObservedGeneration != c.ObservedGeneration:
 			result = changed
-		case old.Message != c.Message && c.Status == metav1.ConditionFalse && c.Reason != v1alpha3.ReasonRunning:
+		case old.Message != c.Message && c.Status == metav1.ConditionFalse:
 			result = max(result, reworded)
 		case old.Message != c.Message:
 			result = changed

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -64,6 +65,18 @@ func NodeName(m *v1alpha3.Machine) string {
 // OwnsNode reports whether enrolment has given the Machine its node name, having found it free.
 func OwnsNode(m *v1alpha3.Machine) bool {
 	return m.Status.Bootstrap != nil && m.Status.Bootstrap.NodeName != ""
+}
+
+// CreatedByAnnotation holds the ID of the join token that created a Machine.
+const CreatedByAnnotation = AnnotationPrefix + "created-by-token"
+
+// Newborn is how much longer a Machine that a join token has just created should be left to its enrolment, which has
+// to start over if another writer gets in between.
+func Newborn(m *v1alpha3.Machine) time.Duration {
+	if m.Annotations[CreatedByAnnotation] == "" {
+		return 0
+	}
+	return max(0, 10*time.Second-time.Since(m.CreationTimestamp.Time).Abs())
 }
 
 // KeyHash is the key pinned to a Machine, or "".

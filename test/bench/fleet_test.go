@@ -44,6 +44,8 @@ func fleets(t *testing.T, r report) {
 	base := map[string]cost{}
 	for size := range strings.SplitSeq(*sizes, ",") {
 		t.Run(size, func(t *testing.T) {
+			// The servers trade memory for time. The controller runs as it does anywhere.
+			t.Setenv("GOGC", "400")
 			f := &fleet{ControlPlane: lab.NewControlPlane(t), t: t, r: r, size: value(strconv.Atoi(size))(t), base: base, metrics: lab.FreeAddress(t)}
 			f.run()
 		})
@@ -57,6 +59,7 @@ func (f *fleet) run() {
 	// Heartbeats are Kubernetes' own load, and those of 5,000 nodes would take up this machine.
 	f.RestartControllerManager(t, "--node-monitor-grace-period=2h")
 	f.Install(t)
+	t.Setenv("GOGC", "100")
 	f.controller, f.look = f.StartController(t, "--metrics-listen", f.metrics), f.WatchFleet(t)
 	f.Apply(t, lab.HollowConfiguration(1, budget))
 

@@ -91,6 +91,9 @@ func (r reconciler) queueAll(ctx context.Context, q queue) {
 }
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
+	if wait := fleet.Newborn(m); wait > 0 && !fleet.OwnsNode(m) {
+		return ctrl.Result{RequeueAfter: wait}, nil
+	}
 	choice, err := r.choose(ctx, m)
 	if err != nil {
 		return ctrl.Result{}, err

@@ -12,8 +12,6 @@ import (
 	"github.com/berth-project/berth/internal/jointoken"
 )
 
-// createdByAnnotation holds the ID of the join token that created a Machine.
-const createdByAnnotation = fleet.AnnotationPrefix + "created-by-token"
 
 // standing is what a Machine by itself says about a key.
 type standing int
@@ -73,7 +71,7 @@ func checkJoinToken(host proven, m *v1alpha3.Machine, t jointoken.Record, now ti
 	case named != "" && m == nil:
 		return refuse(enroll.ReasonNotAdmitted, "join token %s is for Machine %s, which does not exist; "+
 			"create it, or use a token made without --machine", t.ID, named)
-	case named == "" && m != nil && (m.Annotations[createdByAnnotation] != t.ID || m.Annotations[v1alpha3.AnnotationKeyHash] != string(host.key())):
+	case named == "" && m != nil && (m.Annotations[fleet.CreatedByAnnotation] != t.ID || m.Annotations[v1alpha3.AnnotationKeyHash] != string(host.key())):
 		return refuse(enroll.ReasonNameTaken, "Machine %s exists, and join token %s only creates new ones; "+
 			"join under another name, or with a token from `kubectl berth token create --machine %[1]s`", m.Name, t.ID)
 	case host.keyType != v1alpha3.KeyTypeTPM && !t.Spec.AllowKeyFile && !allowsKeyFile(m):
@@ -111,7 +109,7 @@ func allowsKeyFile(m *v1alpha3.Machine) bool {
 func newMachine(host proven, t jointoken.Record) *v1alpha3.Machine {
 	m := &v1alpha3.Machine{ObjectMeta: metav1.ObjectMeta{
 		Name: host.name, Labels: maps.Clone(t.Spec.Labels),
-		Annotations: map[string]string{createdByAnnotation: t.ID, v1alpha3.AnnotationKeyHash: string(host.key())},
+		Annotations: map[string]string{fleet.CreatedByAnnotation: t.ID, v1alpha3.AnnotationKeyHash: string(host.key())},
 	}}
 	if t.Spec.Site != "" {
 		metav1.SetMetaDataLabel(&m.ObjectMeta, v1alpha3.MachineSiteLabelKey, t.Spec.Site)

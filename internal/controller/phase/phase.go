@@ -31,6 +31,9 @@ func target(_ context.Context, op *v1alpha3.MachineOperation) []ctrl.Request {
 }
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
+	if wait := fleet.Newborn(m); wait > 0 && m.Status.Agent == nil {
+		return ctrl.Result{RequeueAfter: wait}, nil // Until its agent reports, there is little to say.
+	}
 	n, err := fleet.NodeOf(ctx, r.client, m)
 	if err != nil {
 		return ctrl.Result{}, err

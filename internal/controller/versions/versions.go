@@ -26,6 +26,7 @@ type reconciler struct {
 	server discovery.DiscoveryInterface
 	// asked holds, by configuration, the time at which a registry last failed to answer for it.
 	asked *sync.Map
+	pace  *fleet.Pace
 }
 
 // Add runs this concern on the leader.
@@ -34,7 +35,7 @@ func Add(mgr ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
-	r := reconciler{mgr.GetClient(), mgr.GetAPIReader(), server, new(sync.Map)}
+	r := reconciler{mgr.GetClient(), mgr.GetAPIReader(), server, new(sync.Map), &fleet.Pace{Least: gather}}
 	return r.watch(mgr).Complete(r)
 }
 
@@ -99,6 +100,7 @@ func (r reconciler) read(ctx context.Context, name string, fresh bool) (*state, 
 	if err = errors.Join(err, r.client.List(ctx, &machines, client.UnsafeDisableDeepCopy)); err != nil {
 		return nil, err
 	}
+	r.pace.Count(len(machines.Items))
 	return newState(&c, versions.Items, usageOf(name, chooser, machines.Items)), nil
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// gather is how long changes to Machines are collected, so that thousands of them cost a few writes.
+	// gather is the least time for which changes to Machines are collected, so that thousands of them cost a few writes.
 	gather = 250 * time.Millisecond
 	// workers is high so that configurations that wait for a dead registry hold up no other.
 	workers = 64
@@ -73,11 +73,11 @@ func (r reconciler) touch(ctx context.Context, q queue, machines ...client.Objec
 	for _, o := range machines {
 		m := o.(*v1alpha3.Machine)
 		if c := chooser.For(m); c != nil {
-			q.AddAfter(requestFor(c.Name), gather)
+			q.AddAfter(requestFor(c.Name), r.pace.Pause())
 		}
 		for _, ref := range []*v1alpha3.MachineConfigurationRefStatus{m.Status.Configuration, m.Status.DesiredConfiguration} {
 			if ref != nil {
-				q.AddAfter(requestFor(ref.Name), gather)
+				q.AddAfter(requestFor(ref.Name), r.pace.Pause())
 			}
 		}
 	}
