@@ -19,10 +19,7 @@ func (c *chores) beforeWrites() {
 }
 
 func (c *chores) afterTending(ctx context.Context) {
-	if c == nil {
-		return
-	}
-	if c.d.keepPodNetwork(ctx); !c.d.operations.holdsMachine() {
+	if c != nil && !c.d.operations.holdsMachine() {
 		c.d.stockModules(ctx)
 		c.d.collectWhenDue(ctx)
 	}

@@ -121,10 +121,10 @@ func serve(ctx context.Context, state hostpath.State, retry <-chan os.Signal) (h
 	if err := d.loadConfig(); err != nil {
 		return nil, err
 	}
-	if d.podNetwork.keeper, err = podnet.NewKeeper(state, d.changed); err != nil {
+	if host.keeper, err = podnet.NewKeeper(state, d.changed); err != nil {
 		return nil, err
 	}
-	defer d.podNetwork.keeper.Stop()
+	defer host.keeper.Stop()
 	d.chores = &chores{d: d}
 	if err := d.open(status.File.Save); err != nil {
 		return nil, err
@@ -237,6 +237,7 @@ func (d *daemon) pass(ctx context.Context, asked bool) time.Duration {
 	if !d.operations.holdsMachine() {
 		d.tend(ctx, asked)
 	}
+	d.keepPodNetwork(ctx)
 	d.chores.afterTending(ctx)
 	if d.trial != nil {
 		d.operations.standTrial(ctx)

@@ -91,7 +91,7 @@ func (m *machine) unitProblem(ctx context.Context, unit, what string) *status.Pr
 	if !ok {
 		reason = reasonMachineFailed
 	}
-	return newProblem(reason, needsPerson, "%s %s%s%s", unit, what, lastWords(ctx, m.state, unit), selinux.Hint())
+	return newProblem(reason, needsPerson, "%s %s%s%s", unit, what, m.lastWords(ctx, unit), selinux.Hint())
 }
 
 // freeSpace is in bytes. A disk that cannot be asked is not taken for full.

@@ -11,9 +11,12 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/bootstrap"
 	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/config"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/inventory"
 	"github.com/berth-project/berth/internal/platform"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -22,7 +25,8 @@ import (
 type realHost struct {
 	state hostpath.State
 	// link gives the logins for kernel modules.
-	link *controllerlink.Link
+	link   *controllerlink.Link
+	keeper *podnet.Keeper
 	// systemd is the version that was last seen.
 	systemd v1alpha3.InventoryText
 }
@@ -40,6 +44,11 @@ func (*realHost) BootID() (string, error)          { return hostBootID() }
 func (*realHost) Kernel() string                   { return thisHost.Kernel() }
 func (*realHost) NodeIP() netip.Addr               { return currentNodeIP() }
 func (*realHost) Reboot(ctx context.Context) error { return systemd.Reboot(ctx) }
+func (*realHost) Hardware() enroll.Hardware        { return config.Hardware() }
+
+func (h *realHost) KeepPodNetwork(ctx context.Context, w podnet.Wish) podnet.Report {
+	return h.keeper.Keep(ctx, w)
+}
 
 // Inventory also offers the machine the devices that have appeared since it started.
 func (h *realHost) Inventory(ctx context.Context) v1alpha3.Inventory {
@@ -48,7 +57,7 @@ func (h *realHost) Inventory(ctx context.Context) v1alpha3.Inventory {
 		h.systemd = v1alpha3.InventoryText(strconv.Itoa(version))
 	}
 	found.Systemd = h.systemd
-	if _, err := os.Stat(cdiFile("")); err != nil {
+	if _, err := nspawn.Find(ctx, hostpath.MachineUnit); err != nil {
 		return found
 	}
 	for i, gpu := range found.GPUs {

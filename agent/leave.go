@@ -68,7 +68,7 @@ func openLink(cfg config.Config, state hostpath.State, host platform.OS, changed
 		Name:       cfg.Name,
 		Controller: controllerlink.Controller{URL: c.URL, CAHash: c.CAHash, CA: c.CA, Proxy: cfg.Node.Proxy},
 		TPM:        cfg.Identity.Chip(),
-		Hardware:   config.Hardware(),
+		Hardware:   host.Hardware(),
 		BootID:     bootID,
 		StateDir:   string(state),
 		Changed:    changed,

@@ -27,9 +27,8 @@ func JournalArgs(stateDir, unit string) ([]string, error) {
 	return []string{"--directory=" + dir}, nil
 }
 
-// readLog returns what it can of the last 200 entries that pass the filters, in the journal that holds a unit's log.
-func readLog(ctx context.Context, state hostpath.State, unit string, filters ...string) string {
-	args, err := JournalArgs(string(state), unit)
+func (h *realHost) Log(ctx context.Context, unit string, filters ...string) string {
+	args, err := JournalArgs(string(h.state), unit)
 	if err != nil {
 		return ""
 	}
@@ -42,7 +41,7 @@ func readLog(ctx context.Context, state hostpath.State, unit string, filters ...
 }
 
 // lastLines quotes the end of what a unit has said since a time, as lines that follow a sentence.
-func lastLines(ctx context.Context, state hostpath.State, unit string, since time.Time) (text string) {
+func (m *machine) lastLines(ctx context.Context, unit string, since time.Time) (text string) {
 	if unit == "" {
 		return ""
 	}
@@ -52,10 +51,10 @@ func lastLines(ctx context.Context, state hostpath.State, unit string, since tim
 		}
 	}
 	recent := fmt.Sprintf("--since=@%d", since.Unix())
-	quote(unit, readLog(ctx, state, unit, recent, "_SYSTEMD_UNIT="+unit))
+	quote(unit, m.host.Log(ctx, unit, recent, "_SYSTEMD_UNIT="+unit))
 	if unit == hostpath.MachineUnit {
 		// nspawn says nothing of why its machine ended. Of systemd's own lines, only those above routine may.
-		quote("the machine's journal", readLog(ctx, state, node.SetupUnit, recent,
+		quote("the machine's journal", m.host.Log(ctx, node.SetupUnit, recent,
 			"_TRANSPORT=stdout", "_TRANSPORT=syslog", "+", "PRIORITY=0", "PRIORITY=1", "PRIORITY=2", "PRIORITY=3", "PRIORITY=4"))
 	}
 	return text
@@ -80,15 +79,15 @@ func condense(log string) (lines []string) {
 }
 
 // lastWords quotes the line that best explains why a unit failed, as the end of a sentence.
-func lastWords(ctx context.Context, state hostpath.State, unit string) string {
-	if _, err := JournalArgs(string(state), unit); err != nil {
+func (m *machine) lastWords(ctx context.Context, unit string) string {
+	if _, err := JournalArgs(string(m.state), unit); err != nil {
 		return ""
 	}
 	more := fmt.Sprintf("see `berth logs %s`", strings.TrimPrefix(strings.TrimSuffix(unit, ".service"), "berth-"))
 	if unit == node.SetupUnit {
 		more = "see `berth logs berth-setup`"
 	}
-	if line := tellingLine(readLog(ctx, state, unit, "_SYSTEMD_UNIT="+unit)); line != "" {
+	if line := tellingLine(m.host.Log(ctx, unit, "_SYSTEMD_UNIT="+unit)); line != "" {
 		return ": " + line + " (" + more + ")"
 	}
 	return "; " + more

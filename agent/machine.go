@@ -246,7 +246,7 @@ func (m *machine) await(ctx context.Context, wake <-chan struct{}, limit time.Du
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-deadline:
-			return errors.New("gave up after " + limit.String() + lastWords(ctx, m.state, node.KubeletUnit))
+			return errors.New("gave up after " + limit.String() + m.lastWords(ctx, node.KubeletUnit))
 		case <-wake:
 		case <-time.After(startingPause):
 		}

@@ -12,16 +12,13 @@ import (
 	"github.com/berth-project/berth/internal/status"
 )
 
-type podNetwork struct {
-	keeper *podnet.Keeper
-	report podnet.Report
-}
+type podNetwork struct{ report podnet.Report }
 
 func (d *daemon) keepPodNetwork(ctx context.Context) {
 	if d.machine.committed == nil || d.operations.leaving() {
 		return
 	}
-	d.podNetwork.report = d.podNetwork.keeper.Keep(ctx, podnet.Wish{
+	d.podNetwork.report = d.host.KeepPodNetwork(ctx, podnet.Wish{
 		Node: d.machine.committed.Spec.Name, Address: d.host.NodeIP(), ConfigDir: onHost(d.state, node.CNIConfigDir),
 		Machine: d.link.Machine(), Slices: d.link.Slices(),
 	})

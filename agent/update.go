@@ -147,7 +147,7 @@ func (d *daemon) judgeProbation(ctx context.Context) error {
 	} else if !u.WasWell {
 		verdict = failed(operation.ReasonUnconfirmed, "%s did not mend a node that was already unwell: %s", u.Name, f.text)
 	}
-	verdict.Message += lastLines(ctx, d.state, f.unit, u.Began)
+	verdict.Message += m.lastLines(ctx, f.unit, u.Began)
 	return m.changeUpdate(func(u *update) { u.Phase, u.CutOff, u.Outcome = condemned, f.cutOff, verdict })
 }
 

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/berth-project/berth/agent"
 	"github.com/berth-project/berth/internal/config"
@@ -61,10 +62,10 @@ func (f *Fleet) Run(ctx context.Context) error {
 	}
 	machines, ctx := errgroup.WithContext(ctx)
 	for i := 0; i < f.Count && limit.Wait(ctx) == nil; i++ {
-		name := fmt.Sprintf("%s%04d", f.Prefix, f.First+i)
+		b := &box{name: fmt.Sprintf("%s%04d", f.Prefix, f.First+i), number: f.First + i, broken: map[string]bool{}}
 		machines.Go(func() error {
-			if err := f.runMachine(ctx, name); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
+			if err := f.runMachine(ctx, b); err != nil {
+				return fmt.Errorf("%s: %w", b.name, err)
 			}
 			return nil
 		})
@@ -72,18 +73,27 @@ func (f *Fleet) Run(ctx context.Context) error {
 	return machines.Wait()
 }
 
+// box is what outlasts a host's reboots.
+type box struct {
+	name   string
+	number int
+	// broken holds the slots whose kubelet crashes.
+	broken map[string]bool
+	// starts counts those of its machine.
+	starts int
+}
+
 // runMachine is a host's power supply.
-func (f *Fleet) runMachine(ctx context.Context, name string) error {
+func (f *Fleet) runMachine(ctx context.Context, b *box) error {
 	cfg := config.New()
-	cfg.Name, cfg.StateDir, cfg.Controller, cfg.Identity.KeyFile = name, filepath.Join(f.StateDir, name), f.Controller, true
+	cfg.Name, cfg.StateDir, cfg.Controller, cfg.Identity.KeyFile = b.name, filepath.Join(f.StateDir, b.name), f.Controller, true
 	state := cfg.State()
 	if err := f.prepare(state); err != nil {
 		return err
 	}
-	broken := map[string]bool{}
 	for ctx.Err() == nil {
 		power, cut := context.WithCancel(ctx)
-		h := newHost(power, cut, f, name, state, broken)
+		h := &host{Fleet: f, box: b, bootID: string(uuid.NewUUID()), state: state, power: power, cut: cut}
 		reset, err := agent.Simulate(power, cfg, platform.Host{OS: h, Builder: h, Unit: h})
 		cut()
 		if err = errors.Join(err, h.Stop(ctx)); reset {

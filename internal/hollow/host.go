@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -16,10 +17,12 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/platform"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -29,18 +32,13 @@ const kernel = "6.1.0-hollow"
 // host is one boot of a simulated host.
 type host struct {
 	*Fleet
-	name, bootID string
-	state        hostpath.State
+	*box
+	bootID string
+	state  hostpath.State
 	// power ends when cut is called.
-	power context.Context
-	cut   func()
-	// broken holds the slots whose kubelet crashes. It outlasts a reboot.
-	broken  map[string]bool
+	power   context.Context
+	cut     func()
 	running *boot
-}
-
-func newHost(power context.Context, cut func(), f *Fleet, name string, state hostpath.State, broken map[string]bool) *host {
-	return &host{Fleet: f, name: name, bootID: string(uuid.NewUUID()), state: state, power: power, cut: cut, broken: broken}
 }
 
 func pause(ctx context.Context, about time.Duration) error {
@@ -55,6 +53,20 @@ func pause(ctx context.Context, about time.Duration) error {
 func (h *host) BootID() (string, error) { return h.bootID, nil }
 func (*host) Kernel() string            { return kernel }
 func (*host) NodeIP() netip.Addr        { return netip.Addr{} }
+
+func (h *host) Hardware() enroll.Hardware                   { return enroll.Hardware{SerialNumber: h.name} }
+func (*host) Log(context.Context, string, ...string) string { return "" }
+
+// KeepPodNetwork claims an address from the range that RFC 2544 keeps for benchmarks, and builds nothing.
+func (h *host) KeepPodNetwork(_ context.Context, w podnet.Wish) podnet.Report {
+	if w.Machine == nil || w.Machine.Status.Site == nil || !w.Machine.Status.Site.PodNetwork {
+		return podnet.Report{}
+	}
+	n, key := h.number+1, sha256.Sum256([]byte(h.name))
+	return podnet.Report{Network: &v1alpha3.NodeNetwork{
+		Address: fmt.Sprintf("198.%d.%d.%d/15", 18+n>>16&1, n>>8&0xff, n&0xff), MTU: 1500, WireGuardKey: base64.StdEncoding.EncodeToString(key[:]),
+	}}
+}
 
 func (h *host) Inventory(context.Context) v1alpha3.Inventory {
 	i := v1alpha3.Inventory{Vendor: "Berth", Model: "hollow", Serial: v1alpha3.InventoryText(h.name), OS: "Hollow", Kernel: kernel}
@@ -120,7 +132,9 @@ func (h *host) State(context.Context) (systemd.State, error) {
 }
 
 func (h *host) Start(_ context.Context, run platform.Run) error {
-	h.running = &boot{host: h, id: string(uuid.NewUUID()), began: time.Now()}
+	// With the count in the boot ID, no start goes unseen by someone who misses a change of the Node.
+	h.starts++
+	h.running = &boot{host: h, id: fmt.Sprintf("%d-%s", h.starts, uuid.NewUUID()), began: time.Now()}
 	return h.running.startKubelet(run)
 }
 

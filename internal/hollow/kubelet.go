@@ -37,6 +37,9 @@ type kubelet struct {
 	leases coordination.LeaseInterface
 	node   *corev1.Node
 	lease  *coordinationv1.Lease
+	// Like a real kubelet, it makes its Node only until it has registered once.
+	registered bool
+	reported   time.Time
 }
 
 func startKubelet(ctx context.Context, f *Fleet, run platform.Run, bootID, pki string) (*kubelet, error) {
@@ -98,13 +101,17 @@ func (k *kubelet) beat(ctx context.Context) {
 	}
 }
 
-// report posts the Node's status at its start, and again after a failure, when it may have been taken for gone.
+// takenForGone is the least silence after which a cluster may have marked a Node as Unknown.
+const takenForGone = 40 * time.Second
+
+// report posts the Node's status at its start, and again after a failure or a silence.
 func (k *kubelet) report(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if k.node == nil {
+	if k.node == nil || time.Since(k.reported) > takenForGone {
 		err = k.register(ctx)
 	}
+	k.reported = time.Now()
 	if err == nil {
 		err = k.renewLease(ctx)
 	}
@@ -128,7 +135,7 @@ func (k *kubelet) register(ctx context.Context) error {
 		},
 	}
 	n, err := nodes.Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) && !k.registered {
 		n = k.newNode()
 		n.Status = status
 		k.node, err = nodes.Create(ctx, n, metav1.CreateOptions{})
@@ -136,6 +143,7 @@ func (k *kubelet) register(ctx context.Context) error {
 		n.Status = status
 		k.node, err = nodes.UpdateStatus(ctx, n, metav1.UpdateOptions{})
 	}
+	k.registered = k.registered || err == nil
 	return err
 }
 

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/image"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/programs"
 	"github.com/berth-project/berth/internal/status"
 	"github.com/berth-project/berth/internal/systemd"
@@ -28,6 +30,12 @@ type OS interface {
 	BootID() (string, error)
 	Kernel() string
 	Inventory(context.Context) v1alpha3.Inventory
+	// Hardware is shown to whoever is asked to approve the host.
+	Hardware() enroll.Hardware
+	// Log returns what it can of the last entries that pass journalctl's filters, in the journal that holds a unit's log.
+	Log(ctx context.Context, unit string, filters ...string) string
+	// KeepPodNetwork does what is due, and is cheap when nothing is.
+	KeepPodNetwork(context.Context, podnet.Wish) podnet.Report
 	// Modules says how each of a spec's kernel modules fares. pullErr is why one of the images may be missing.
 	Modules(spec node.Spec, images []image.Image, pullErr error) []v1alpha3.KernelModuleStatus
 	// NodeIP is the address that the kubelet was given, if any.

@@ -63,12 +63,17 @@ func TestHollowFleet(t *testing.T) {
 	await("the update", func(now *lab.Census) bool { return booted(3)(now) && now.Running["hollow-v2"] == size })
 	c.Apply(t, lab.HollowConfiguration(3, fmt.Sprint(budget)))
 	pluginSays(t, c, []string{"rollout", "status", "hollow"}, 1, "halted", "kubelet.service keeps failing")
-	await("all to be back", func(now *lab.Census) bool { return now.Ready == size && now.Open == 0 && now.Running["hollow-v2"] == size })
+	await("all to be back", func(now *lab.Census) bool {
+		return now.Ready == size && now.Open == 0 && now.Running["hollow-v2"] == size
+	})
 	look(func(now *lab.Census) {
 		if now.Machines != size || now.MostOpen > budget {
 			t.Errorf("there were %d Machines, and %d operations at once", now.Machines, now.MostOpen)
 		}
 	})
+
+	c.PutInSite(t)
+	await("a pod network", func(now *lab.Census) bool { return now.Peers == size })
 
 	pluginSays(t, c, []string{"agent-upgrade", "hollow-0001"}, 1, "hollow machine")
 	pluginSays(t, c, []string{"remove", "--selector=fleet=hollow", "--max-unavailable=100%", "--yes"}, 0)

@@ -22,6 +22,8 @@ const (
 	budgetPercent = 10
 	// stuck is how long a fleet may make no progress.
 	stuck = 5 * time.Minute
+	// largestSite bounds the fleets that get a pod network, in which each hollow machine holds a list of all the others.
+	largestSite = 1000
 )
 
 // cost is what the controller has spent on each machine.
@@ -72,10 +74,16 @@ func (f *fleet) run() {
 	f.phase("rolling update", func() { f.Apply(t, lab.HollowConfiguration(2, budget)) }, f.completed(1))
 	f.look(func(now *lab.Census) {
 		f.r.atMost(f.title("most operations at once"), "", "", float64(now.MostOpen), float64(f.size*budgetPercent/100), "")
+	})
+	peak := value(f.controller.Memory())(t).Peak
+	f.restart()
+	if f.size <= largestSite {
+		f.phase("joining one Site", func() { f.PutInSite(t) }, func(now *lab.Census) int { return now.Peers })
+	}
+	f.look(func(now *lab.Census) {
 		f.r.atMost(f.title("largest object"), "", "", float64(now.Largest)/1024, 512, " KB")
 	})
-	f.r.atMost(f.title("controller's peak memory"), "", "", megabytes(value(f.controller.Memory())(t).Peak), 300, " MB")
-	f.restart()
+	f.r.atMost(f.title("controller's peak memory"), "", "", megabytes(max(peak, value(f.controller.Memory())(t).Peak)), 300, " MB")
 }
 
 // completed counts the operations that have succeeded, after those of the earlier phases.
@@ -114,7 +122,7 @@ func (f *fleet) seen(count func(*lab.Census) int) func() int {
 // sum adds up the series of a page of metrics whose name and labels begin so.
 func sum(page, series string) (total float64) {
 	for _, found := range regexp.MustCompile(`(?m)^`+series+`\S* (\S+)$`).FindAllStringSubmatch(page, -1) {
-		n, _ := strconv.ParseFloat(found[1], 64)
+		n, _ := strconv.ParseFloat(found[len(found)-1], 64)
 		total += n
 	}
 	return total
@@ -140,21 +148,33 @@ func (f *fleet) phase(what string, begin func(), done func(*lab.Census) int) {
 	after := f.spent()
 	each := cost{after.milliseconds - before.milliseconds, after.requests - before.requests}
 	f.r.note(f.title(what), "%.0f s, and %.0f s of the API server's CPU", took.Seconds(), f.apiServerSeconds()-server)
-	base := cmp.Or(f.base[what], each)
-	f.base[what] = base
+	base, known := f.base[what]
+	if !known {
+		f.base[what] = each
+		f.r.note("  controller's CPU and requests for each", "%.1f ms, %.1f", each.milliseconds, each.requests)
+		return
+	}
 	f.r.atMost("  controller's CPU for each", fmt.Sprintf("%.1f ms", each.milliseconds), fmt.Sprintf("%.1f ms", base.milliseconds), each.milliseconds/base.milliseconds, 1.5, "")
 	f.r.atMost("  its requests for each", fmt.Sprintf("%.1f", each.requests), fmt.Sprintf("%.1f", base.requests), each.requests/base.requests, 1.5, "")
 }
 
-// steadyState begins once the last reports of the enrolment have come in, and lasts for two of an agent's idle passes.
+// writes counts the requests, also those that changed nothing, to write any kind that Berth writes. It leaves out leases.
+func writes(t *testing.T, c *lab.ControlPlane) float64 {
+	const kinds = `(group="unbounded-cloud.io"[^}]*|resource="(events|configmaps|secrets)"[^}]*|resource="nodes",scope="resource",subresource="",)`
+	return sum(c.Kubectl(t, "get", "--raw", "/metrics"), `apiserver_request_total\{[^}]*`+kinds+`verb="(APPLY|PATCH|PUT|POST|DELETE)"`)
+}
+
+// steadyState begins once the last reports of the enrolment have come in, and outlasts an agent's slowest routine.
 func (f *fleet) steadyState() {
-	writes := f.seen(func(now *lab.Census) int { return now.Writes })
-	for last := -1; last != writes(); time.Sleep(3 * time.Second) {
-		last = writes()
+	before := -1.0
+	for began := time.Now(); time.Since(began) < stuck; time.Sleep(6 * time.Second) {
+		was := before
+		if before = writes(f.t, f.ControlPlane); before == was {
+			break
+		}
 	}
-	before := writes()
-	time.Sleep(35 * time.Second)
-	f.r.atMost(f.title("status writes when idle"), "", "", float64(writes()-before), 0, "")
+	time.Sleep(70 * time.Second)
+	f.r.atMost(f.title("writes when idle"), "", "", writes(f.t, f.ControlPlane)-before, 0, "")
 }
 
 // restart kills the API server and the controller while some machines reboot.
@@ -183,7 +203,7 @@ func (f *fleet) restart() {
 		return watches
 	})
 	f.r.note(f.title("back after a restart"), "a tenth in %.0f s, half in %.0f s, all in %.0f s", reached[10].Seconds(), reached[50].Seconds(), reached[100].Seconds())
-	f.StartController(t)
+	f.controller = f.StartController(t, "--metrics-listen", f.metrics)
 	f.await("the reboots", some, f.seen(f.completed(2)))
 	boots := f.seen(func(now *lab.Census) (n int) {
 		for _, each := range now.Boots {

@@ -47,8 +47,12 @@ func joinTime(t *testing.T, r report) {
 		pull := timed(func() {
 			must(t, h.Berth("image", "pull", c.NodeImage, "--plain-http", lab.Gateway+":5000", "--state-dir", "/var/lib/berth/bare").Err())
 		})
-		began := time.Now()
-		boot := awaitNewBoot(t, h, func() { h.MustRun("systemctl", "start", "--no-block", hostpath.MachineUnit) }).Sub(began)
+		var began time.Time
+		ready := awaitNewBoot(t, h, func() {
+			began = time.Now()
+			h.MustRun("systemctl", "start", "--no-block", hostpath.MachineUnit)
+		})
+		boot := ready.Sub(began)
 		t.Logf("%s to pull, %s to boot", pull, boot)
 		return pull + boot
 	}})
@@ -106,15 +110,11 @@ func idleAgent(t *testing.T, r report) {
 	busy := func() int64 {
 		return number(`awk '{ns += $1} END {printf "%.0f", ns}' ` + process + "/task/*/schedstat")
 	}
-	look := c.WatchFleet(t)
 	time.Sleep(settle)
-	before := busy()
-	look(func(now *lab.Census) { now.Writes = 0 })
+	written, before := writes(t, c.ControlPlane), busy()
 	time.Sleep(span)
 	r.atMost("idle agent: share of a core", "", "", 100*float64(busy()-before)/float64(span), 0.1, "%")
 	r.atMost("idle agent: resident", "", "", megabytes(number(`awk '/VmRSS/ {print $2}' `+process+"/status")<<10), 30, " MB")
-	look(func(now *lab.Census) {
-		r.atMost("idle agent: writes a minute", "", "", float64(now.Writes)/span.Minutes(), 1, "")
-	})
+	r.atMost("idle agent: writes a minute", "", "", (writes(t, c.ControlPlane)-written)/span.Minutes(), 1, "")
 	r.atMost("size of berth", "", "", megabytes(value(os.Stat(lab.Program(t, "berth")))(t).Size()), 26, " MB")
 }

@@ -27,7 +27,7 @@ import (
 type puller struct {
 	t        *testing.T
 	registry string
-	// peak is the most memory that Berth's last pull had resident.
+	// peak is the most memory that any of Berth's pulls had resident.
 	peak int64
 }
 
@@ -59,7 +59,7 @@ func (p *puller) berth(ref string) func() time.Duration {
 			return func() {
 				// A child of this large process would start with its peak.
 				p.run("time", "--format=%M", "--output="+dir+"/peak", program, "image", "pull", ref, "--state-dir", dir+"/state")
-				p.peak = value(strconv.ParseInt(strings.TrimSpace(string(value(os.ReadFile(dir+"/peak"))(p.t))), 10, 64))(p.t) << 10
+				p.peak = max(p.peak, value(strconv.ParseInt(strings.TrimSpace(string(value(os.ReadFile(dir+"/peak"))(p.t))), 10, 64))(p.t)<<10)
 			}
 		})
 	}
@@ -120,10 +120,11 @@ func pullGrowth(t *testing.T, r report) {
 	manyFiles, entries := tenTimesTheFiles(t, image)
 	measure := func(tag string, image v1.Image, times int) (took samples, peak int64) {
 		pull := p.berth(push(t, p.registry+"/node:"+tag, image))
+		p.peak = 0
 		for range times {
-			took, peak = append(took, pull()), max(peak, p.peak)
+			took = append(took, pull())
 		}
-		return took, peak
+		return took, p.peak
 	}
 	base, basePeak := measure("plain", image, *rounds)
 	for _, larger := range []struct {

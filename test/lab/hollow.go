@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -44,11 +45,11 @@ func (c *ControlPlane) StartHollow(t testing.TB, count int, extraFlags ...string
 
 // Census is what a watch has seen of a fleet.
 type Census struct {
-	// Machines counts those that were ever made, Ready those that are Ready now, and Writes all changes of any.
-	Machines, Ready, Writes int
+	// Machines counts those that were ever made, Ready those that are Ready now, and Peers those in the slices of a Site.
+	Machines, Ready, Peers int
 	// Running counts the Machines by the version that they run.
 	Running map[string]int
-	// Boots counts, for each Node, the boot IDs that it has had.
+	// Boots counts, for each hollow Node, the starts of its machine.
 	Boots map[string]int
 	// Open counts the operations on one Machine that are not over, MostOpen the most that there were at once,
 	// and Ended those that are over.
@@ -70,7 +71,10 @@ func (c *ControlPlane) WatchFleet(t testing.TB) func(look func(*Census)) {
 		defer mu.Unlock()
 		census.see(before, after)
 	}
-	for _, kind := range []client.Object{&v1alpha3.Machine{}, &v1alpha3.MachineOperation{}, &v1alpha3.MachineConfiguration{}, &corev1.Node{}, &corev1.ConfigMap{}} {
+	for _, kind := range []client.Object{
+		&v1alpha3.Machine{}, &v1alpha3.MachineOperation{}, &v1alpha3.MachineConfiguration{}, &v1alpha3.SiteNodeSlice{},
+		&corev1.Node{}, &corev1.ConfigMap{}, &corev1.Secret{},
+	} {
 		informer, err := informers.GetInformer(t.Context(), kind)
 		must(t, err)
 		_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
@@ -105,14 +109,13 @@ func (c *Census) see(before, after any) {
 	c.MostOpen = max(c.MostOpen, c.Open)
 	switch o := after.(type) {
 	case *v1alpha3.Machine:
-		if c.Writes++; was == nil || was.GetUID() != o.UID {
+		if was == nil || was.GetUID() != o.UID {
 			c.Machines++
 		}
 		return
 	case *corev1.Node:
-		if was == nil || was.(*corev1.Node).Status.NodeInfo.BootID != o.Status.NodeInfo.BootID {
-			c.Boots[o.Name]++
-		}
+		starts, _, _ := strings.Cut(o.Status.NodeInfo.BootID, "-")
+		c.Boots[o.Name], _ = strconv.Atoi(starts)
 		return
 	case *v1alpha3.MachineOperation:
 		if o.Spec.MachineRef != "" {
@@ -140,7 +143,16 @@ func (c *Census) count(object any, by int) {
 		if o.Spec.MachineRef != "" && !o.Status.IsTerminal() {
 			c.Open += by
 		}
+	case *v1alpha3.SiteNodeSlice:
+		c.Peers += by * len(o.Spec.Nodes)
 	}
+}
+
+// PutInSite gives all Machines a pod network.
+func (c *ControlPlane) PutInSite(t testing.TB) {
+	t.Helper()
+	must(t, c.Plugin(t, "site", "create", "hollow", "--node-cidr=198.18.0.0/15", "--pod-cidr=10.128.0.0/9").Err())
+	c.Kubectl(t, "label", "machines", "--all", v1alpha3.MachineSiteLabelKey+"=hollow")
 }
 
 // HollowConfiguration is for the Machines of StartHollow. Its image has a digest made of a number, so no registry is asked.

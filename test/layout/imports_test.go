@@ -73,7 +73,7 @@ var allowed = map[string]string{
 	"internal/golden": ``,
 	"internal/health": ``,
 	"internal/hollow": `agent api/v1alpha3 controllerlink internal/config internal/durable internal/enroll internal/hostpath
-		internal/image internal/node internal/platform internal/status internal/systemd internal/version nspawn`,
+		internal/image internal/node internal/platform internal/podnet internal/status internal/systemd internal/version nspawn`,
 	"internal/hostpath":       ``,
 	"internal/hosttpm":        `internal/enroll internal/textfile tpm`,
 	"internal/image":          `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
@@ -98,7 +98,8 @@ var allowed = map[string]string{
 	"internal/node":        `internal/egress internal/programs`,
 	"internal/operation":   `api/v1alpha3 internal/enroll`,
 	"internal/parts":       `internal/durable internal/programs internal/programs/download`,
-	"internal/platform":    `api/v1alpha3 internal/image internal/node internal/programs internal/status internal/systemd nspawn`,
+	"internal/platform": `api/v1alpha3 internal/enroll internal/image internal/node internal/podnet internal/programs internal/status
+		internal/systemd nspawn`,
 	"internal/podnet": `api/v1alpha3 internal/cidr internal/durable internal/hostpath internal/ledger internal/lockfile
 		internal/network internal/sysctl`,
 	"internal/programs":          ``,

@@ -13,7 +13,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"path"
@@ -140,9 +139,11 @@ func writeIndex(dir string, entries []*entry) error {
 	if err != nil {
 		return err
 	}
-	// One message for all would be held in memory whole.
+	// One message for all would be held in memory whole. The count shows that none is missing.
 	buffered := bufio.NewWriter(f)
-	for i, index := 0, gob.NewEncoder(buffered); i < len(entries) && err == nil; i++ {
+	index := gob.NewEncoder(buffered)
+	err = index.Encode(len(entries))
+	for i := 0; i < len(entries) && err == nil; i++ {
 		err = index.Encode(entries[i])
 	}
 	return errors.Join(cmp.Or(err, buffered.Flush()), f.Close())
@@ -155,13 +156,14 @@ func readIndex(dir string) ([]*entry, error) {
 	}
 	defer f.Close()
 	var entries []*entry
-	for index := gob.NewDecoder(bufio.NewReader(f)); ; {
+	var count int
+	index := gob.NewDecoder(bufio.NewReader(f))
+	for err = index.Decode(&count); err == nil && len(entries) < count; {
 		e := &entry{layer: &dir, number: len(entries)}
-		if err := index.Decode(e); errors.Is(err, io.EOF) {
-			return entries, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%s is damaged: %w", f.Name(), err)
-		}
-		entries = append(entries, e)
+		err, entries = index.Decode(e), append(entries, e)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w", f.Name(), err)
+	}
+	return entries, nil
 }
