@@ -75,6 +75,9 @@ func (a *attempt) fail(stepName string, p *status.Problem, free uint64) {
 	if p.Reason == string(enroll.ReasonAwaitingApproval) {
 		longest = 20 * time.Second // Somebody may be standing by.
 	}
+	if p.Reason == string(enroll.ReasonRateLimited) {
+		a.pause = max(a.pause, 20*time.Second) // Thousands are asking, and each try costs the controller a handshake.
+	}
 	a.problem, a.failedStep, a.free = p, stepName, free
 	a.pause = min(max(a.pause*3/2, time.Second), longest)
 	a.retryAt = time.Now().Add(wait.Jitter(a.pause, 0.5))

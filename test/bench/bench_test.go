@@ -43,7 +43,7 @@ func TestBench(t *testing.T) {
 	if *rounds < 1 {
 		t.Fatal("-rounds must be 1 or more")
 	}
-	t.Setenv("GOGC", "100") // Whatever suits the compiler must not reach the programs.
+	t.Setenv("GOGC", "") // Whatever suits the compiler must not reach the programs.
 	var text strings.Builder
 	fmt.Fprintf(&text, "\nOn %d cores, with a load of %s at the start. Times are medians (least to most) of %d rounds.\n\n", runtime.NumCPU(), load(), *rounds)
 	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)

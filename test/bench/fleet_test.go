@@ -61,7 +61,7 @@ func (f *fleet) run() {
 	// Heartbeats are Kubernetes' own load, and those of 5,000 nodes would take up this machine.
 	f.RestartControllerManager(t, "--node-monitor-grace-period=2h")
 	f.Install(t)
-	t.Setenv("GOGC", "100")
+	t.Setenv("GOGC", "")
 	f.controller, f.look = f.StartController(t, "--metrics-listen", f.metrics), f.WatchFleet(t)
 	f.Apply(t, lab.HollowConfiguration(1, budget))
 

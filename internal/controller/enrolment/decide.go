@@ -12,7 +12,6 @@ import (
 	"github.com/berth-project/berth/internal/jointoken"
 )
 
-
 // standing is what a Machine by itself says about a key.
 type standing int
 

@@ -32,7 +32,8 @@ const (
 	maxSourceWaiting = 100
 	maxMACs          = 8
 
-	maxConnections = 8192
+	// Each takes some 55 KB. Hosts beyond that wait in the kernel, or come back.
+	maxConnections = 2048
 	maxHeader      = 16 << 10
 	readTimeout    = 15 * time.Second
 
