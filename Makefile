@@ -20,7 +20,7 @@ TEST := $(GO) test -vet=off -count=1
 LINT_VERSION := 2.12.2
 LINT_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth/golangci-lint-$(LINT_VERSION)
 
-.PHONY: build install dist images test test-boot test-api test-unit test-long test-cri test-vm fuzz bench lab lint generate check-generated demo demo-down
+.PHONY: build install dist images test test-boot test-api test-unit test-long test-cri test-vm soak fuzz bench lab lint generate check-generated demo demo-down
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -68,7 +68,7 @@ test-api:
 	$(TEST) -parallel 3 -timeout 15m ./test/api
 
 test-unit:
-	$(GO) test -vet=off $$(go list ./... | grep -Ev '/test/(api|bench|cri|e2e|lab|vm)|/netbootimage')
+	$(GO) test -vet=off $$(go list ./... | grep -Ev '/test/(api|bench|cri|e2e|lab|soak|vm)|/netbootimage')
 
 test-long:
 	$(GO) run ./test/lab/prepare -long
@@ -81,6 +81,11 @@ test-cri:
 test-vm:
 	$(GO) run ./test/lab/prepare -vm
 	$(TEST) -p 1 -timeout 180m ./packaging/netbootimage ./test/vm
+
+# SEED picks the disturbances, and SOAK says for how long they go on.
+SOAK ?= 20m
+soak: lab
+	$(TEST) -v -timeout 0 ./test/soak -soak '$(SOAK)' $(if $(SEED),-seed '$(SEED)')
 
 # Each fuzz target runs for FUZZTIME. FUZZ picks targets by a regular expression.
 FUZZTIME ?= 10m
@@ -106,6 +111,7 @@ $(LINT_DIR)/bin/golangci-lint:
 
 generate:
 	$(GO) generate ./...
+	UPDATE_GOLDEN=1 $(TEST) ./test/contract -run Manual
 
 GENERATED = cat api/*/zz_generated.* packaging/crds/*.yaml | sha256sum
 check-generated:

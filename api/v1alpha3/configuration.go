@@ -52,6 +52,8 @@ type MachineConfigurationSpec struct {
 	// How running Machines move to a new version.
 	// +kubebuilder:default={type: OnDelete}
 	UpdateStrategy MachineConfigurationUpdateStrategy `json:"updateStrategy,omitempty"`
+	// What to do about a node that stays NotReady. By default, nothing.
+	Repair *RepairPolicy `json:"repair,omitempty"`
 	// How many old versions to keep. One that a Machine uses is kept in any case.
 	// +kubebuilder:default=10
 	// +kubebuilder:validation:Minimum=0

@@ -12,6 +12,8 @@ const (
 	MCVVersionLabelKey = "unbounded-cloud.io/machine-configuration-version"
 	// LabelParentUID, on a MachineOperation, holds the UID of the operation with a selector that it was made for.
 	LabelParentUID = "berth.unbounded-cloud.io/parent-uid"
+	// LabelRepairOf, on a MachineOperation, holds the UID of the Machine that it was made to repair.
+	LabelRepairOf = "berth.unbounded-cloud.io/repair-of"
 )
 
 // FinalizerBootMedia keeps a HostReplace until its media is ejected and its host boots from disk again, and a

@@ -73,7 +73,7 @@ type MachineOperationSpec struct {
 
 // OperationKind is a thing that can be done to a Machine.
 //
-// +kubebuilder:validation:Enum=NodeReboot;NodeRepave;AgentUpgrade;AgentReset;HostHardReboot;HostSoftReboot;HostPowerOff;HostPowerOn;HostReplace
+// +kubebuilder:validation:Enum=NodeReboot;NodeRepave;AgentUpgrade;AgentReset;HostHardReboot;HostSoftReboot;HostPowerOff;HostPowerOn;HostReplace;SupportBundle
 type OperationKind string
 
 // The kinds that a host's agent carries out.
@@ -88,6 +88,8 @@ const (
 	OperationAgentReset OperationKind = "AgentReset"
 	// OperationHostSoftReboot asks the host's OS to reboot, after any out-of-band operation on it has ended.
 	OperationHostSoftReboot OperationKind = "HostSoftReboot"
+	// OperationSupportBundle sends the host's logs and state to the controller, for `kubectl berth support-bundle`.
+	OperationSupportBundle OperationKind = "SupportBundle"
 )
 
 // The kinds that are carried out from outside the host, through its BMC or provider.

@@ -113,6 +113,9 @@ func Load(data map[string][]byte) (*CA, error) {
 // PEM returns the CA's certificate.
 func (c *CA) PEM() string { return string(encodeCertificate(c.pair.Leaf.Raw)) }
 
+// NotAfter is when the CA runs out.
+func (c *CA) NotAfter() time.Time { return c.pair.Leaf.NotAfter }
+
 // Hash is what hosts pin.
 func (c *CA) Hash() enroll.Hash { return enroll.HashKey(c.pair.Leaf.RawSubjectPublicKeyInfo) }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/client-go/util/cert"
 
@@ -45,6 +46,9 @@ func LoadOwn(data map[string][]byte) (*Own, error) {
 		chain, pair.Certificate = append(chain, issuers[i]), append(pair.Certificate, issuers[i].Raw)
 	}
 }
+
+// NotAfter is when the certificate runs out.
+func (o *Own) NotAfter() time.Time { return o.chain[0].NotAfter }
 
 // AnchorPEM returns the highest known certificate of the chain.
 func (o *Own) AnchorPEM() string { return string(encodeCertificate(o.chain[len(o.chain)-1].Raw)) }

@@ -35,6 +35,10 @@ type Controller struct {
 	ServiceAnnotations map[string]string `json:"serviceAnnotations,omitempty"`
 	NodeSelector       map[string]string `json:"nodeSelector,omitempty"`
 	OnBerthNodes       bool              `json:"onBerthNodes,omitempty"`
+	// MetricsPort is where the pods serve /metrics. Without one, that is 8080, and on the host's network nowhere.
+	MetricsPort uint16 `json:"metricsPort,omitempty"`
+	// OTLPEndpoint is the collector of the pods' traces.
+	OTLPEndpoint string `json:"otlpEndpoint,omitempty"`
 }
 
 // SSHInstaller says whether, and how, `ssh-install --watch` runs in the cluster.

@@ -31,6 +31,8 @@ type Config struct {
 	Join       Join         `json:"join,omitzero"`
 	Identity   Identity     `json:"identity,omitzero"`
 	Node       resolve.Host `json:"node,omitzero"`
+	// MetricsListen is the address, such as :9781, on which the agent serves /metrics. Without it, it opens no port.
+	MetricsListen string `json:"metricsListen,omitempty"`
 	// ProvisioningFormat is that of the user data which installed the host.
 	ProvisioningFormat v1alpha3.ProvisioningFormat `json:"provisioningFormat,omitempty"`
 }

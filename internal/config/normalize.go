@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net/netip"
 	"net/url"
 	"path"
 	"regexp"
@@ -44,6 +45,14 @@ func (c *Config) normalize(elsewhere bool) Mistakes {
 	}
 	if f := c.ProvisioningFormat; f != "" && f != v1alpha3.ProvisioningFormatCloudInit && f != v1alpha3.ProvisioningFormatIgnition {
 		ms.add("provisioningFormat", "must be %s or %s", v1alpha3.ProvisioningFormatCloudInit, v1alpha3.ProvisioningFormatIgnition)
+	}
+	if address := c.MetricsListen; address != "" {
+		if strings.HasPrefix(address, ":") {
+			address = "[::]" + address
+		}
+		if parsed, err := netip.ParseAddrPort(address); err != nil || parsed.Port() == 0 {
+			ms.add("metricsListen", "must be a port with or without an IP address, such as :9781 or 127.0.0.1:9781")
+		}
 	}
 	c.Node.Proxy, _ = resolve.CleanProxy(c.Node.Proxy)
 	normalizeCA(&c.Node.ExtraCA, &c.Node.ExtraCAFile, "node.extraCA", &ms)

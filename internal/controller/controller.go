@@ -29,10 +29,13 @@ import (
 	"github.com/berth-project/berth/internal/controller/enrolment"
 	"github.com/berth-project/berth/internal/controller/expiry"
 	"github.com/berth-project/berth/internal/controller/fanout"
+	"github.com/berth-project/berth/internal/controller/gauges"
+	"github.com/berth-project/berth/internal/controller/heartbeats"
 	"github.com/berth-project/berth/internal/controller/history"
 	"github.com/berth-project/berth/internal/controller/nodelabels"
 	"github.com/berth-project/berth/internal/controller/ondelete"
 	"github.com/berth-project/berth/internal/controller/phase"
+	"github.com/berth-project/berth/internal/controller/repairs"
 	"github.com/berth-project/berth/internal/controller/requestsweep"
 	"github.com/berth-project/berth/internal/controller/revocation"
 	"github.com/berth-project/berth/internal/controller/rollouts"
@@ -44,6 +47,7 @@ import (
 	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/health"
+	"github.com/berth-project/berth/internal/telemetry"
 )
 
 // Listen holds the addresses to serve on. An empty Metrics serves none.
@@ -83,10 +87,13 @@ func Run(ctx context.Context, cluster *rest.Config, listen Listen, agents enrolm
 		departure.Add(mgr),
 		expiry.Add(mgr),
 		fanout.Add(ctx, mgr, desk),
+		gauges.Add(mgr, keeper.Current),
+		heartbeats.Add(mgr),
 		history.Add(mgr),
 		nodelabels.Add(mgr),
 		ondelete.Add(mgr),
 		phase.Add(mgr),
+		repairs.Add(mgr, desk),
 		requestsweep.Add(mgr),
 		revocation.Add(ctx, mgr),
 		rollouts.Add(mgr, desk),
@@ -108,6 +115,7 @@ func newManager(cluster *rest.Config, listen Listen) (ctrl.Manager, error) {
 	}
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1 // Workers and enrolments are bounded in number, and the API server has its own fairness.
+	cluster.Wrap(telemetry.Follow)
 	return ctrl.NewManager(cluster, ctrl.Options{
 		Scheme:                        kinds,
 		Cache:                         cacheOptions(),

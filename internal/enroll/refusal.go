@@ -4,6 +4,8 @@ package enroll
 type Refusal struct {
 	Reason  Reason `json:"reason"`
 	Message string `json:"message"`
+	// RetryAfterSeconds, if set, is when the controller expects to have room for this host.
+	RetryAfterSeconds int `json:"retryAfterSeconds,omitempty"`
 }
 
 func (r *Refusal) Error() string { return r.Message }

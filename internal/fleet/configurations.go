@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 // byConfiguration indexes versions by the configuration that their name speaks of.
@@ -51,7 +52,7 @@ const MaxMessage = 2000
 
 // Condition is one that is known to hold, or not to.
 func Condition(kind string, holds bool, reason, message string) metav1.Condition {
-	c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: Clip(message, MaxMessage)}
+	c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: brief.Clip(message, MaxMessage)}
 	if holds {
 		c.Status = metav1.ConditionTrue
 	}

@@ -186,16 +186,6 @@ func NodesAt(ctx context.Context, cache client.Reader, address string) ([]corev1
 	return list.Items, err
 }
 
-// Readiness returns a Node's Ready condition, which is empty before its first report.
-func Readiness(n *corev1.Node) corev1.NodeCondition {
-	for _, c := range n.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c
-		}
-	}
-	return corev1.NodeCondition{}
-}
-
 // OwnedBy makes the garbage collector remove an object after its Machine, without holding the Machine up.
 func OwnedBy(m *v1alpha3.Machine) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: v1alpha3.GroupVersion.String(), Kind: "Machine", Name: m.Name, UID: m.UID}}

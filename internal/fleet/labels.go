@@ -31,7 +31,7 @@ type Inherited struct {
 }
 
 // The policy berth-node keeps kubelets from editing this.
-const inheritedAnnotation = AnnotationPrefix + "template"
+const inheritedAnnotation = AnnotationPrefix + "inherited"
 
 // Inherit notes on a Node which version it runs, and that version's labels and taints.
 func Inherit(n *corev1.Node, v *v1alpha3.MachineConfigurationVersion) error {

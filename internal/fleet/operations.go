@@ -2,9 +2,7 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -100,21 +98,4 @@ func ApplyOperationStatus(ctx context.Context, c client.Client, op *v1alpha3.Mac
 func ApplyOperationCondition(ctx context.Context, c client.Client, op *v1alpha3.MachineOperation, writer string, condition metav1.Condition) error {
 	condition.LastTransitionTime = metav1.Now()
 	return ApplyOperationStatus(ctx, c, op, writer, v1alpha3.MachineOperationStatus{Conditions: []metav1.Condition{condition}})
-}
-
-// Clip bounds text that hosts and users supply to about limit bytes.
-func Clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
-}
-
-// Some names the first few of a list, and counts the rest.
-func Some(names []string) string {
-	const few = 5
-	if len(names) > few {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
-	}
-	return strings.Join(names, ", ")
 }

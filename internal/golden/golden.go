@@ -13,8 +13,15 @@ import (
 // Check fails the test if got differs from testdata/name.
 func Check(t testing.TB, name, got string) {
 	t.Helper()
-	path := filepath.Join("testdata", name)
-	if os.Getenv("UPDATE_GOLDEN") != "" {
+	CheckFile(t, filepath.Join("testdata", name), got)
+}
+
+func updating() bool { return os.Getenv("UPDATE_GOLDEN") != "" }
+
+// CheckFile is Check for a file anywhere.
+func CheckFile(t testing.TB, path, got string) {
+	t.Helper()
+	if updating() {
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			t.Fatal(err)
 		}

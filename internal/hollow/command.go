@@ -18,8 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
-	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/cli/versioncmd"
+	"github.com/berth-project/berth/internal/controllerlink"
 	"github.com/berth-project/berth/internal/enroll"
+	"github.com/berth-project/berth/internal/textfile"
 	"github.com/berth-project/berth/internal/version"
 )
 
@@ -29,9 +31,9 @@ const descriptorsEach = 3
 
 type flags struct {
 	Fleet
-	capacity []string
-	badImage string
-	verbose  bool
+	capacity            []string
+	badImage, tokenFile string
+	verbose             bool
 }
 
 // Command is the command line of berth-hollow.
@@ -56,6 +58,7 @@ The Nodes have the label and the NoSchedule taint ` + Key + `.`,
 	set.SortFlags = false
 	set.StringVar(&f.Controller.CAHash, "ca-hash", "", "`hash` of the controller's CA")
 	set.StringVar(&f.Token, "token", "", "join `token` that allows key files (default: $BERTH_TOKEN)")
+	set.StringVar(&f.tokenFile, "token-file", "", "read the join token from this `file`")
 	set.IntVar(&f.Count, "count", 10, "how many machines to run")
 	set.StringVar(&f.Prefix, "name-prefix", "hollow-", "`text` before each machine's number")
 	set.IntVar(&f.First, "first", 0, "`number` of the first machine, for a fleet in several processes")
@@ -72,6 +75,7 @@ The Nodes have the label and the NoSchedule taint ` + Key + `.`,
 	set.StringVar(&f.badImage, "bad-image", "", "regular `expression` for the images with which it always does")
 	set.BoolVarP(&f.verbose, "verbose", "v", false, "log all that the agents do")
 	cmd.CompletionOptions.DisableDefaultCmd = true
+	cmd.AddCommand(versioncmd.Command())
 	return cmd
 }
 
@@ -114,6 +118,13 @@ func (f *flags) complete() error {
 	hash, err := enroll.ParseHash(f.Controller.CAHash)
 	check("ca-hash", err)
 	f.Controller.CAHash = string(hash)
+	if f.tokenFile != "" {
+		want("token-file", f.Token == "", "left out beside --token")
+		text, err := textfile.Read(f.tokenFile)
+		check("token-file", err)
+		f.Token = string(text)
+		want("token-file", err != nil || strings.TrimSpace(f.Token) != "", "a file that holds a token")
+	}
 	if f.Token = cmp.Or(f.Token, os.Getenv("BERTH_TOKEN")); f.Token != "" {
 		f.Token, err = enroll.NormalizeToken(f.Token)
 		check("token", err)

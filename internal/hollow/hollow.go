@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	"github.com/berth-project/berth/agent"
+	"github.com/berth-project/berth/internal/agent"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/hostpath"

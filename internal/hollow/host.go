@@ -23,6 +23,7 @@ import (
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/platform"
 	"github.com/berth-project/berth/internal/podnet"
+	"github.com/berth-project/berth/internal/support"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -56,6 +57,8 @@ func (*host) NodeIP() netip.Addr        { return netip.Addr{} }
 
 func (h *host) Hardware() enroll.Hardware                   { return enroll.Hardware{SerialNumber: h.name} }
 func (*host) Log(context.Context, string, ...string) string { return "" }
+
+func (*host) Diagnostics(context.Context) []support.File { return nil }
 
 // KeepPodNetwork claims an address from the range that RFC 2544 keeps for benchmarks, and builds nothing.
 func (h *host) KeepPodNetwork(_ context.Context, w podnet.Wish) podnet.Report {

@@ -128,9 +128,9 @@ const (
 	// ReasonNoDisk says that the target is missing or unfit, or that not exactly one disk is eligible.
 	ReasonNoDisk       Reason = "NoDisk"
 	ReasonDiskTooSmall Reason = "DiskTooSmall"
-	// ReasonImageInvalid says that the image is corrupt or cut short, or cannot take the Seed.
-	ReasonImageInvalid Reason = "ImageInvalid"
-	ReasonWriteFailed  Reason = "WriteFailed"
+	// ReasonImageUnusable says that the image is corrupt or cut short, or cannot take the Seed.
+	ReasonImageUnusable Reason = "ImageUnusable"
+	ReasonWriteFailed   Reason = "WriteFailed"
 	// ReasonInstallFailed stands for any other cause.
 	ReasonInstallFailed Reason = "InstallFailed"
 )

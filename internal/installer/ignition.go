@@ -66,7 +66,7 @@ func (in installation) findIgnitionHome(ctx context.Context, want imaging.Image)
 			}
 		}
 	}
-	return ignitionHome{}, fail(imaging.ReasonImageInvalid,
+	return ignitionHome{}, fail(imaging.ReasonImageUnusable,
 		"the image has no place for an Ignition config: no ext4 or btrfs file system is labelled boot (Fedora CoreOS) or OEM (Flatcar)")
 }
 
@@ -95,10 +95,10 @@ func (h ignitionHome) plant(t *target, config []byte) error {
 	}
 	defer os.Remove(dir)
 	if err := unix.Mount(loop.Name(), dir, h.kind, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return fail(imaging.ReasonImageInvalid, "mounting the image's %s file system for the Ignition config: %w", h.kind, err)
+		return fail(imaging.ReasonImageUnusable, "mounting the image's %s file system for the Ignition config: %w", h.kind, err)
 	}
 	if err := errors.Join(h.write(dir, config), unix.Unmount(dir, 0)); err != nil {
-		return fail(imaging.ReasonImageInvalid, "the image cannot take the Ignition config: %w", err)
+		return fail(imaging.ReasonImageUnusable, "the image cannot take the Ignition config: %w", err)
 	}
 	if err := loop.Sync(); err != nil {
 		return &failure{imaging.ReasonWriteFailed, err}

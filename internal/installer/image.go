@@ -78,7 +78,7 @@ func (d *download) connect() error {
 
 func (d *download) check(response *http.Response) error {
 	if response.StatusCode == http.StatusRequestedRangeNotSatisfiable {
-		return fail(imaging.ReasonImageInvalid, "the image is cut short: the server has at most %d of its %d bytes", d.offset, d.size)
+		return fail(imaging.ReasonImageUnusable, "the image is cut short: the server has at most %d of its %d bytes", d.offset, d.size)
 	}
 	if err := statusError(response); err != nil {
 		return err
@@ -87,7 +87,7 @@ func (d *download) check(response *http.Response) error {
 		return fail(imaging.ReasonInstallFailed, "the server did not resume the image at byte %d", d.offset)
 	}
 	if size := d.offset + response.ContentLength; response.ContentLength >= 0 && size != d.size {
-		return fail(imaging.ReasonImageInvalid, "the server's copy of the image has %d bytes, not %d", size, d.size)
+		return fail(imaging.ReasonImageUnusable, "the server's copy of the image has %d bytes, not %d", size, d.size)
 	}
 	return nil
 }
@@ -111,7 +111,7 @@ type image struct {
 // openImage reads as far as the partition table.
 func openImage(ctx context.Context, server *client, want imaging.Image) (_ *image, err error) {
 	if want.DiskSize <= headSize {
-		return nil, fail(imaging.ReasonImageInvalid, "the image inflates to %d bytes, too few for a disk", want.DiskSize)
+		return nil, fail(imaging.ReasonImageUnusable, "the image inflates to %d bytes, too few for a disk", want.DiskSize)
 	}
 	im := &image{stream: &download{ctx: ctx, server: server, size: want.Size, sum: sha256.New()}, want: want}
 	defer func() {
@@ -127,7 +127,7 @@ func openImage(ctx context.Context, server *client, want imaging.Image) (_ *imag
 		return nil, err
 	}
 	if im.table, err = parseTable(head, want.DiskSize); err != nil {
-		return nil, &failure{imaging.ReasonImageInvalid, err}
+		return nil, &failure{imaging.ReasonImageUnusable, err}
 	}
 	return im, nil
 }
@@ -142,16 +142,16 @@ func (im *image) next(p []byte) (n int, err error) {
 	im.position += int64(n)
 	switch {
 	case im.position > im.want.DiskSize:
-		return 0, fail(imaging.ReasonImageInvalid, "the image inflates to more than its %d bytes", im.want.DiskSize)
+		return 0, fail(imaging.ReasonImageUnusable, "the image inflates to more than its %d bytes", im.want.DiskSize)
 	case err == nil:
 		return n, nil
 	case !errors.Is(err, io.EOF) || im.stream.err != nil:
 		return 0, im.blame(err)
 	case im.position < im.want.DiskSize:
-		return 0, fail(imaging.ReasonImageInvalid, "the image is cut short: it inflates to %d bytes, not %d", im.position, im.want.DiskSize)
+		return 0, fail(imaging.ReasonImageUnusable, "the image is cut short: it inflates to %d bytes, not %d", im.position, im.want.DiskSize)
 	}
 	if sum := hex.EncodeToString(im.stream.sum.Sum(nil)); !strings.EqualFold(sum, im.want.SHA256) {
-		return 0, fail(imaging.ReasonImageInvalid, "the image is corrupt: its SHA-256 is %s, not %s", sum, im.want.SHA256)
+		return 0, fail(imaging.ReasonImageUnusable, "the image is corrupt: its SHA-256 is %s, not %s", sum, im.want.SHA256)
 	}
 	return n, nil
 }
@@ -163,5 +163,5 @@ func (im *image) blame(err error) error {
 	if im.stream.err != nil {
 		return im.stream.err
 	}
-	return fail(imaging.ReasonImageInvalid, "the image is corrupt or cut short: %w", err)
+	return fail(imaging.ReasonImageUnusable, "the image is corrupt or cut short: %w", err)
 }

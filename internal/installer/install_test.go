@@ -124,7 +124,7 @@ func TestSectorsOf4096Bytes(t *testing.T) {
 	image := must(os.ReadFile(path))
 
 	r := newRig(t, image)
-	r.fails(imaging.ReasonImageInvalid, "sectors of 4096 bytes", "have 512")
+	r.fails(imaging.ReasonImageUnusable, "sectors of 4096 bytes", "have 512")
 	r.unclaimed()
 
 	r = newRig(t, image)
@@ -158,12 +158,12 @@ func TestRefusesBeforeTheClaim(t *testing.T) {
 		"disk exchanged":     {func(r *rig) { r.host.Disks[0].Size += 512 }, imaging.ReasonNoDisk, "no longer has"},
 		"late disk":          {joined, imaging.ReasonNoDisk, "2 disks are eligible"},
 		"name passed on":     {renamed, imaging.ReasonNoDisk, "the disks have changed"},
-		"not gzip":           {func(r *rig) { r.offer(good, imageSize) }, imaging.ReasonImageInvalid, "invalid header"},
-		"server's copy cut":  {func(r *rig) { r.stream = r.stream[:3*mib] }, imaging.ReasonImageInvalid, "has 3145728 bytes"},
-		"not a disk":         {offer(make([]byte, imageSize)), imaging.ReasonImageInvalid, "no partition table"},
-		"cut before gzip":    {offer(good[:3*mib]), imaging.ReasonImageInvalid, "partition 1 ends beyond"},
-		"damaged GPT":        {offer(slices.Concat(good[:1100], []byte("x"), good[1101:])), imaging.ReasonImageInvalid, "GPT is damaged"},
-		"full MBR":           {offer(partitioned(t, imageSize, "label: dos\n,1M\n,1M\n,1M\n,1M,83")), imaging.ReasonImageInvalid, "no free entry"},
+		"not gzip":           {func(r *rig) { r.offer(good, imageSize) }, imaging.ReasonImageUnusable, "invalid header"},
+		"server's copy cut":  {func(r *rig) { r.stream = r.stream[:3*mib] }, imaging.ReasonImageUnusable, "has 3145728 bytes"},
+		"not a disk":         {offer(make([]byte, imageSize)), imaging.ReasonImageUnusable, "no partition table"},
+		"cut before gzip":    {offer(good[:3*mib]), imaging.ReasonImageUnusable, "partition 1 ends beyond"},
+		"damaged GPT":        {offer(slices.Concat(good[:1100], []byte("x"), good[1101:])), imaging.ReasonImageUnusable, "GPT is damaged"},
+		"full MBR":           {offer(partitioned(t, imageSize, "label: dos\n,1M\n,1M\n,1M\n,1M,83")), imaging.ReasonImageUnusable, "no free entry"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -189,7 +189,7 @@ func TestBadStreamLeavesNoTable(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, good)
 			spoil(r)
-			r.fails(imaging.ReasonImageInvalid, message)
+			r.fails(imaging.ReasonImageUnusable, message)
 			r.hasNoTable()
 		})
 	}
@@ -324,7 +324,7 @@ func TestIgnition(t *testing.T) {
 			r.plan.Ignition = true
 			r.seed = imaging.Seed{Ignition: []byte(`{"ignition":{"version":"3.3.0"}}`)}
 			if path == "" {
-				r.fails(imaging.ReasonImageInvalid, "no place for an Ignition config")
+				r.fails(imaging.ReasonImageUnusable, "no place for an Ignition config")
 				r.unclaimed()
 				return
 			}

@@ -45,7 +45,7 @@ func prepareSeed(seed imaging.Seed, plan imaging.Plan, home ignitionHome, table 
 	}
 	place := table.addSeed(size, t.Size)
 	if place.start < plan.Image.DiskSize {
-		return nil, fail(imaging.ReasonImageInvalid, "an MBR cannot reach a seed behind an image of %s; use a GPT", formatSize(plan.Image.DiskSize))
+		return nil, fail(imaging.ReasonImageUnusable, "an MBR cannot reach a seed behind an image of %s; use a GPT", formatSize(plan.Image.DiskSize))
 	}
 	return func() error { return t.write(volume, place.start) }, nil
 }

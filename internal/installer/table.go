@@ -168,11 +168,11 @@ func (t *table) seal(header []byte) {
 // suits checks that the table can serve on the disk.
 func (t *table) suits(disk Disk, needsEntry bool) error {
 	if t.sectorSize != disk.sectorSize() {
-		return fail(imaging.ReasonImageInvalid, "the image is made for sectors of %d bytes, but those of %s have %d; use an image for that size",
+		return fail(imaging.ReasonImageUnusable, "the image is made for sectors of %d bytes, but those of %s have %d; use an image for that size",
 			t.sectorSize, disk.Path, disk.sectorSize())
 	}
 	if needsEntry && t.free == nil {
-		return fail(imaging.ReasonImageInvalid, "the image's partition table has no free entry for cloud-init's seed")
+		return fail(imaging.ReasonImageUnusable, "the image's partition table has no free entry for cloud-init's seed")
 	}
 	return nil
 }

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 type (
@@ -132,7 +132,6 @@ func whole(digits string) int64 {
 
 // Text makes a short line of text of whatever firmware has written.
 func Text(raw string) text {
-	words := strings.FieldsFunc(strings.ToValidUTF8(raw, " "), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
-	runes := []rune(strings.Join(words, " "))
+	runes := []rune(brief.OneLine(strings.ToValidUTF8(raw, " ")))
 	return text(runes[:min(len(runes), v1alpha3.MaxInventoryText)])
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/redfish"
 )
@@ -156,7 +157,7 @@ func (p *pass) release() {
 	if left := p.condition(v1alpha3.MachineOperationTargetConditionCleanedUp); left.Status == metav1.ConditionFalse {
 		p.log.Warn(left.Message, "operation", p.op.Name, "machine", p.MachineRef)
 		// A deleted operation takes its status with it.
-		p.events.Eventf(p.op, nil, corev1.EventTypeWarning, "CleanupFailed", "HostReplace", "Machine %s: %s", p.MachineRef, fleet.Clip(left.Message, 900))
+		p.events.Eventf(p.op, nil, corev1.EventTypeWarning, "CleanupFailed", "HostReplace", "Machine %s: %s", p.MachineRef, brief.Clip(left.Message, 900))
 	} else {
 		p.set(v1alpha3.MachineOperationTargetConditionCleanedUp, true, v1alpha3.ReasonSucceeded, "no media or boot override of this operation is left")
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/imaging"
 	"github.com/berth-project/berth/internal/metal/order"
@@ -102,7 +103,7 @@ func (c *caller) claim(ctx context.Context, in imaging.Claim) (rendered imaging.
 		if b.Phase == v1alpha3.BootMediaBooting {
 			r.enterPhase(v1alpha3.BootMediaInstalling, v1alpha3.OperationStageWaitingRepave)
 		}
-		r.say("writing %s (%s)", in.Disk, fleet.Clip(plain(in.Description), 200))
+		r.say("writing %s (%s)", in.Disk, brief.Clip(plain(in.Description), 200))
 		c.log.Info(r.Message, "operation", r.op.Name, "machine", r.MachineRef)
 		return nil
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 // awaitNode completes a HostReplace on proof that the new OS runs the node. A Ready Node alone is none: it may be the
@@ -31,7 +32,7 @@ func (p *pass) awaitNode(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if id := node.Status.NodeInfo.BootID; id != b.Claim.FormerNodeBootID && fleet.Readiness(node).Status == corev1.ConditionTrue {
+		if id := node.Status.NodeInfo.BootID; id != b.Claim.FormerNodeBootID && vitals.IsReady(node) {
 			return p.complete(ctx, firstBoot)
 		}
 		// The Machine's own message would only point back at this operation.

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
 )
@@ -44,7 +45,7 @@ type failure struct{ reason, message string }
 func (f *failure) Error() string { return f.message }
 
 func fail(reason, format string, args ...any) *failure {
-	return &failure{reason, fleet.Clip(fmt.Sprintf(format, args...), maxMessage)}
+	return &failure{reason, brief.Clip(fmt.Sprintf(format, args...), maxMessage)}
 }
 
 func failed(err error) (*failure, bool) { return errors.AsType[*failure](err) }
@@ -83,7 +84,7 @@ func (r *record) over() bool {
 // say tells what is happening. An operation that is over keeps its last word.
 func (r *record) say(format string, args ...any) {
 	if !r.over() {
-		r.Message = fleet.Clip(fmt.Sprintf(format, args...), 2*maxMessage)
+		r.Message = brief.Clip(fmt.Sprintf(format, args...), 2*maxMessage)
 	}
 }
 
@@ -109,7 +110,7 @@ func (r *record) set(condition string, holds bool, reason, message string) {
 		status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(&r.Conditions, metav1.Condition{
-		Type: condition, Status: status, Reason: reason, Message: fleet.Clip(message, maxMessage), LastTransitionTime: *now(),
+		Type: condition, Status: status, Reason: reason, Message: brief.Clip(message, maxMessage), LastTransitionTime: *now(),
 	})
 }
 

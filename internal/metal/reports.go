@@ -11,7 +11,7 @@ import (
 	"unicode"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/imaging"
 )
 
@@ -57,7 +57,7 @@ func (c *caller) end(ctx context.Context, in imaging.End) (leave imaging.Leave, 
 			leave.Reboot, b.RebootRequestedAt = true, cmp.Or(b.RebootRequestedAt, now())
 		case !r.mayInstall(): // The reconciler is about to clean up.
 		case in.Reason != "":
-			if images := c.job.heldImages(); images != nil && in.Reason == imaging.ReasonImageInvalid {
+			if images := c.job.heldImages(); images != nil && in.Reason == imaging.ReasonImageUnusable {
 				// It was whole when it came, so this copy may have been damaged since.
 				if err := images.disk.Discard(); err != nil {
 					c.log.Warn("cannot drop an image from the cache", "image", images.disk.Ref, "error", err)
@@ -89,7 +89,7 @@ func (c *caller) firstBoot(_ http.ResponseWriter, req *http.Request) error {
 	detail = strings.NewReplacer(c.keys.joinToken(c.job.uid).Secret, "…", c.secret, "…").Replace(plain(detail))
 	const head, tail = 500, 1000 // The last lines tell the most, after the first, which has cloud-init's error.
 	if len(detail) > head+tail {
-		detail = fleet.Clip(detail, head) + strings.ToValidUTF8(detail[len(detail)-tail:], "")
+		detail = brief.Clip(detail, head) + strings.ToValidUTF8(detail[len(detail)-tail:], "")
 	}
 	if detail != "" {
 		detail = ": " + detail

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/imaging"
 	"github.com/berth-project/berth/internal/netboot"
 )
@@ -93,7 +93,7 @@ func (s *site) handle(serve func(*caller, http.ResponseWriter, *http.Request) er
 		case !errors.Is(err, errNotReady):
 			s.log.Warn("cannot answer a host", "path", req.URL.Path, "source", req.RemoteAddr, "error", err)
 			if c != nil { // Or else the host would be blamed for it.
-				c.job.hear(netboot.Trouble, "the metal controller could not answer it: "+fleet.Clip(err.Error(), 300))
+				c.job.hear(netboot.Trouble, "the metal controller could not answer it: "+brief.Clip(err.Error(), 300))
 			}
 		}
 		w.WriteHeader(status)

@@ -31,6 +31,7 @@ const (
 	SwitchAgent    Step = "SwitchAgent"
 	StopMachine    Step = "StopMachine"
 	UndoHost       Step = "UndoHost"
+	SendBundle     Step = "SendBundle"
 	// Uncordon and Report end every operation, also one that has failed or was cancelled.
 	Uncordon Step = "Uncordon"
 	Report   Step = "Report"
@@ -43,6 +44,7 @@ var work = map[v1alpha3.OperationKind][]Step{
 	v1alpha3.OperationHostSoftReboot: {RebootHost, AwaitNode},
 	v1alpha3.OperationAgentUpgrade:   {Download, TryAgent, SwitchAgent},
 	v1alpha3.OperationAgentReset:     {StopMachine, UndoHost},
+	v1alpha3.OperationSupportBundle:  {SendBundle},
 }
 
 // Steps lists the steps of an in-host operation in order.
@@ -73,7 +75,7 @@ func OutOfBand(kind v1alpha3.OperationKind) bool {
 
 // Disrupts reports whether a kind takes the node down.
 func Disrupts(kind v1alpha3.OperationKind) bool {
-	return kind != v1alpha3.OperationAgentUpgrade && kind != v1alpha3.OperationHostPowerOn
+	return kind != v1alpha3.OperationAgentUpgrade && kind != v1alpha3.OperationHostPowerOn && kind != v1alpha3.OperationSupportBundle
 }
 
 // CheckExecutor says why nothing can carry out a kind.

@@ -94,7 +94,9 @@ func Parse(kind v1alpha3.OperationKind, given map[string]string) (Parameters, er
 	}
 	var wrong []string
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if !slices.Contains(keys[kind], key) {
+		if len(keys[kind]) == 0 {
+			wrong = append(wrong, fmt.Sprintf("%s takes no parameter, and so not %.40q", kind, key))
+		} else if !slices.Contains(keys[kind], key) {
 			wrong = append(wrong, fmt.Sprintf("%s takes no parameter %.40q, only %s", kind, key, strings.Join(keys[kind], ", ")))
 		} else if err := p.set(key, strings.TrimSpace(given[key])); err != nil {
 			wrong = append(wrong, fmt.Sprintf("parameter %s %v", key, err))

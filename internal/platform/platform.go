@@ -14,6 +14,7 @@ import (
 	"github.com/berth-project/berth/internal/podnet"
 	"github.com/berth-project/berth/internal/programs"
 	"github.com/berth-project/berth/internal/status"
+	"github.com/berth-project/berth/internal/support"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
 )
@@ -34,6 +35,8 @@ type OS interface {
 	Hardware() enroll.Hardware
 	// Log returns what it can of the last entries that pass journalctl's filters, in the journal that holds a unit's log.
 	Log(ctx context.Context, unit string, filters ...string) string
+	// Diagnostics are the logs and listings of a support bundle.
+	Diagnostics(context.Context) []support.File
 	// KeepPodNetwork does what is due, and is cheap when nothing is.
 	KeepPodNetwork(context.Context, podnet.Wish) podnet.Report
 	// Modules says how each of a spec's kernel modules fares. pullErr is why one of the images may be missing.

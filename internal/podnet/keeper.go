@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cidr"
 	"github.com/berth-project/berth/internal/durable"
 	"github.com/berth-project/berth/internal/hostpath"
@@ -295,15 +296,11 @@ func (k *Keeper) reachable(m *v1alpha3.Machine) metav1.Condition {
 		return metav1.Condition{}
 	}
 	c := metav1.Condition{Type: v1alpha3.MachineConditionPeersReachable, Status: metav1.ConditionTrue, Reason: "Reachable", Message: "every node that this one probes answers"}
-	const few = 5
 	switch silent, sure := k.prober.silent(); {
 	case k.plan.self.settings.ProbeMilliseconds == 0:
 		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, "NotProbed", "the Site has turned the probes off"
-	case len(silent) > few:
-		c.Status, c.Reason = metav1.ConditionFalse, "PeersSilent"
-		c.Message = fmt.Sprintf("no answer from %s and %d more", strings.Join(silent[:few], ", "), len(silent)-few)
 	case len(silent) > 0:
-		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "PeersSilent", "no answer from "+strings.Join(silent, ", ")
+		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "PeersSilent", "no answer from "+brief.Some(silent)
 	case !sure:
 		// A new agent or a new peer is no news yet.
 		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, "Probing", "not every node has answered yet"

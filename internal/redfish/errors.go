@@ -8,9 +8,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/stmcginnis/gofish/common"
+
+	"github.com/berth-project/berth/internal/brief"
 )
 
 // The kinds of failure that callers tell apart. No error holds the password or the URL of an image.
@@ -169,7 +170,7 @@ const maxText = 300
 
 // clip makes text one short line that is safe for a terminal.
 func clip(text string) string {
-	line := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
+	line := []rune(brief.OneLine(text))
 	if len(line) > maxText {
 		return string(line[:maxText]) + "…"
 	}

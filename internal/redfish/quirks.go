@@ -44,7 +44,7 @@ const (
 	rsaKeyExchange
 )
 
-// quirks is all that Berth knows of particular BMCs. Each entry has a test, and a row in docs/bmc.md.
+// quirks is all that Berth knows of particular BMCs. Each entry has a test, and a row in docs/bare-metal.md.
 var quirks = [...]quirk{
 	severalSystems: {
 		seen: "NVIDIA, Lenovo GB300, Dell XR4000", trees: []string{"nvidia-dgx-ami", "nvidia-gb200-openbmc"},

@@ -61,9 +61,9 @@ func TestManualListsTheQuirks(t *testing.T) {
 			}
 		}
 	}
-	manual, err := os.ReadFile("../../docs/bmc.md")
+	manual, err := os.ReadFile("../../docs/bare-metal.md")
 	must(t, err)
 	if !strings.Contains(string(manual), table+"\n") {
-		t.Errorf("docs/bmc.md needs this table:\n%s", table)
+		t.Errorf("docs/bare-metal.md needs this table:\n%s", table)
 	}
 }

@@ -19,7 +19,7 @@ import (
 
 const (
 	// Finalizer keeps an operation until it is really over, and until a halt that it causes is on record.
-	Finalizer = "berth.unbounded-cloud.io/record-update"
+	Finalizer = "berth.unbounded-cloud.io/record-rollout"
 	// Label holds, on an operation, the UID of the configuration whose rollout made it.
 	Label = "berth.unbounded-cloud.io/configuration-uid"
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 // host is a Machine that has one.
@@ -25,11 +26,7 @@ type host struct {
 func hostsOf(f Fleet) map[string]*host {
 	ready := make(map[string]corev1.NodeCondition, len(f.Nodes))
 	for i := range f.Nodes {
-		for _, c := range f.Nodes[i].Status.Conditions {
-			if c.Type == corev1.NodeReady {
-				ready[f.Nodes[i].Name] = c
-			}
-		}
+		ready[f.Nodes[i].Name] = vitals.Readiness(&f.Nodes[i])
 	}
 	hosts := make(map[string]*host, len(f.Machines))
 	for i := range f.Machines {

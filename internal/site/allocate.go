@@ -13,7 +13,7 @@ import (
 const (
 	ReasonJoined         = "Joined"
 	ReasonWaiting        = v1alpha3.ReasonWaiting
-	ReasonNoSuchSite     = "NoSuchSite"
+	ReasonSiteNotFound   = "SiteNotFound"
 	ReasonAmbiguous      = "AmbiguousSite"
 	ReasonInvalidSite    = "InvalidSite"
 	ReasonNoPool         = "NoPool"

@@ -72,7 +72,7 @@ func place(atlas Atlas, h Host) (o Outcome) {
 		return Outcome{Verdict: verdict(ReasonAmbiguous, "its address %s is in the nodeCidrs of both %s and %s; give the Machine the label %s",
 			h.Address, rivals[0].Name, rivals[1].Name, v1alpha3.MachineSiteLabelKey)}
 	case h.Label != "" && len(atlas.named) > 0:
-		return Outcome{Verdict: verdict(ReasonNoSuchSite, "there is no Site %s, which its label %s names", h.Label, v1alpha3.MachineSiteLabelKey)}
+		return Outcome{Verdict: verdict(ReasonSiteNotFound, "there is no Site %s, which its label %s names", h.Label, v1alpha3.MachineSiteLabelKey)}
 	default:
 		return Outcome{}
 	}

@@ -118,7 +118,7 @@ func TestMembership(t *testing.T) {
 	f.add("outside", "", "172.16.0.1")
 	f.want(t,
 		"wide campus [10.200.0.0/24] Joined", "narrow lab [] Joined", "old shop1 [10.200.1.0/24] Joined", "twin shop2 [10.200.2.0/24] Joined",
-		"unsure - [] AmbiguousSite", "typo - [] NoSuchSite", "outside - [] ",
+		"unsure - [] AmbiguousSite", "typo - [] SiteNotFound", "outside - [] ",
 		"campus-0 true: wide@10.0.1.1/24", "shop1-0 true: old@192.168.1.5/24", "shop2-0 false: twin@192.168.1.5/24")
 }
 

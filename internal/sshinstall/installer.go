@@ -83,8 +83,8 @@ const (
 	wasReset     passedOver = "its host was reset; name the Machine to install it again"
 )
 
-// hasHost reports whether a host has enrolled as this Machine, and has not been reset since.
-func hasHost(m *v1alpha3.Machine) bool {
+// mayHaveHost is also true for a Machine that has lost its pin, whose host still runs.
+func mayHaveHost(m *v1alpha3.Machine) bool {
 	reported := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped) != nil
 	return !m.WasReset() && (reported || m.Status.Identity != nil)
 }
@@ -94,7 +94,7 @@ func (o Options) due(m *v1alpha3.Machine) error {
 	switch {
 	case m.DeletionTimestamp != nil:
 		return beingDeleted
-	case hasHost(m) && !o.Reinstall:
+	case mayHaveHost(m) && !o.Reinstall:
 		return joined
 	case m.Spec.SSH == nil:
 		return noSSH

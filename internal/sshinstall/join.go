@@ -89,7 +89,7 @@ func (in *Installer) awaitEnrolment(ctx context.Context, conn *remote.Conn, m *v
 	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
 	defer cancel()
 	// Without a pin, a credential on the host is one from before, and the token is still needed.
-	enrolled := func(m *v1alpha3.Machine) bool { return hasHost(m) && m.Status.Identity != nil }
+	enrolled := func(m *v1alpha3.Machine) bool { return mayHaveHost(m) && m.Status.Identity != nil }
 	cause, again := "see `berth status` on the host", enrolled(m)
 	for pause := time.Second; ctx.Err() == nil; pause = min(2*pause, 10*time.Second) {
 		turn, endTurn := context.WithTimeout(ctx, pause)

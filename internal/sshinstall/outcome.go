@@ -4,10 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/sshinstall/remote"
 )
 
@@ -71,7 +70,7 @@ func (in *Installer) explain(m *v1alpha3.Machine, err error) outcome {
 
 // oneLine keeps what a host wrote short, and from steering a terminal. It cuts the middle, since the cause comes last.
 func oneLine(text string) string {
-	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
+	runes := []rune(brief.OneLine(text))
 	if len(runes) > maxMessage {
 		return string(runes[:maxMessage/3]) + "…" + string(runes[len(runes)-2*maxMessage/3+1:])
 	}

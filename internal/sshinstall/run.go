@@ -35,7 +35,7 @@ const (
 type Result struct {
 	Machine string `json:"machine"`
 	Host    string `json:"host,omitempty"`
-	State   State  `json:"result"`
+	State   State  `json:"state"`
 	// Reason is set for a failure.
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message"`
@@ -172,9 +172,9 @@ func (b batch) awaitReady(ctx context.Context, m *v1alpha3.Machine, progress fun
 	case ctx.Err() != nil:
 		return m, fmt.Errorf("%w; the agent goes on by itself", err)
 	case err != nil:
-		return m, outcome{"NotReady", fmt.Sprintf("not Ready after %s (--timeout), though the agent keeps trying: %s", b.readyTimeout, m.Status.Message)}
+		return m, outcome{v1alpha3.ReasonNodeNotReady, fmt.Sprintf("not Ready after %s (--timeout), though the agent keeps trying: %s", b.readyTimeout, m.Status.Message)}
 	}
-	return m, outcome{"NotReady", "the agent keeps trying, but: " + m.Status.Message}
+	return m, outcome{v1alpha3.ReasonNodeNotReady, "the agent keeps trying, but: " + m.Status.Message}
 }
 
 func isReady(m *v1alpha3.Machine) bool {

@@ -82,7 +82,7 @@ func overtaken(m, live *v1alpha3.Machine, seen remote.HostKeys, o outcome) bool 
 	}
 	differ := func(a, b string) bool { return a != "" && b != "" && a != b }
 	want := expected(live)
-	joinedOrLeft := hasHost(live) != hasHost(m) || live.WasReset() != m.WasReset()
+	joinedOrLeft := mayHaveHost(live) != mayHaveHost(m) || live.WasReset() != m.WasReset()
 	return differ(want.Host, seen.Host) || differ(want.Bastion, seen.Bastion) || joinedOrLeft && o.reason != reasonInstalled
 }
 

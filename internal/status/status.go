@@ -52,9 +52,9 @@ type Step struct {
 	Name    string    `json:"name"`
 	Title   string    `json:"title"`
 	Detail  string    `json:"detail,omitempty"`
-	Started time.Time `json:"started"`
+	Started time.Time `json:"startedAt"`
 	// Finished stays unset if the step failed.
-	Finished time.Time `json:"finished,omitzero"`
+	Finished time.Time `json:"finishedAt,omitzero"`
 }
 
 // Operation is the MachineOperation under way.

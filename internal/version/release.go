@@ -25,8 +25,8 @@ var described = regexp.MustCompile(`^v?(\d{1,9})\.(\d{1,9})\.(\d{1,9})(?:-([a-z]
 
 // Parse reads a version. A build that was given none comes before all others.
 func Parse(text string) (Release, error) {
-	if text == devel {
-		return Release{stage: devel}, nil
+	if text == Devel {
+		return Release{stage: Devel}, nil
 	}
 	clean, dirty := strings.CutSuffix(text, "-dirty")
 	m := described.FindStringSubmatch(clean)

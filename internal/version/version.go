@@ -3,10 +3,11 @@ package version
 
 import "runtime"
 
-const devel = "devel"
+// Devel is the version of a build that was given none.
+const Devel = "devel"
 
 // Version is set by the linker in the Makefile.
-var Version = devel
+var Version = Devel
 
 // Info is what the version commands print.
 type Info struct {

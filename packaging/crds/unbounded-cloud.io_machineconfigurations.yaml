@@ -130,6 +130,43 @@ spec:
                   highest wins, and names break a tie.'
                 format: int32
                 type: integer
+              repair:
+                description: What to do about a node that stays NotReady. By default,
+                  nothing.
+                properties:
+                  afterSeconds:
+                    description: |-
+                      How long a node must be NotReady before the first step, and the least time from one step to the next. The
+                      default is 600.
+                    format: int32
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  enabled:
+                    description: Whether to repair at all. The default is false.
+                    type: boolean
+                  maxUnhealthy:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      No step begins while more nodes than this are NotReady, since the cause is then likely elsewhere. It is a number,
+                      or a share such as "20%" (rounded down, but to no less than 1), and holds for the configuration's Machines as a
+                      whole and for those in each Site. The default is "20%".
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1, or a percentage from 1% to
+                        100%
+                      rule: 'type(self) == int ? self >= 1 : self.matches(''^([1-9][0-9]?|100)%$'')'
+                  upTo:
+                    description: The last step to take. The default is HostHardReboot,
+                      which is left out for a host without a BMC.
+                    enum:
+                    - NodeReboot
+                    - HostSoftReboot
+                    - HostHardReboot
+                    type: string
+                type: object
               revisionHistoryLimit:
                 default: 10
                 description: How many old versions to keep. One that a Machine uses

@@ -148,6 +148,7 @@ spec:
                 - HostPowerOff
                 - HostPowerOn
                 - HostReplace
+                - SupportBundle
                 type: string
               parameters:
                 additionalProperties:

@@ -1,5 +1,5 @@
 // Package hostimage builds an example of the image that HostReplace writes to a bare-metal host, and wraps any other
-// disk in the same way. docs/host-image.md describes both.
+// disk in the same way. docs/netboot.md describes both.
 package hostimage
 
 import (

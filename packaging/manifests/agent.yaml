@@ -42,6 +42,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:berth-machines"}
 ---
+# Each agent's heartbeat.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-agent
+  namespace: berth-machines
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-agent
+  namespace: berth-machines
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:berth-machines"}
+---
 # Agents queue among themselves, so that a fleet that returns all at once starves neither the cluster nor the controller.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration

@@ -47,7 +47,7 @@ rules:
   - apiGroups: [unbounded-cloud.io]
     resources: [machineconfigurationversions]
     verbs: [get, list, watch, create, update, delete]
-  # It creates repaves and the children of a selector, lifts its finalizer from them, and deletes those whose TTL is up.
+  # It creates repaves, repairs and the children of a selector, lifts its finalizer from them, and deletes those whose TTL is up.
   - apiGroups: [unbounded-cloud.io]
     resources: [machineoperations]
     verbs: [get, list, watch, create, patch, delete]
@@ -119,7 +119,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controlle
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: berth-system}
 ---
-# Each Machine's account, and the Lease that reserves its key.
+# Each Machine's account, the Lease that reserves its key, and its agent's heartbeat.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -134,13 +134,32 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update, delete]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: berth-controller
   namespace: berth-machines
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
+subjects:
+  - {kind: ServiceAccount, name: berth-controller, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth-controller
+  namespace: berth-support
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth-controller
+  namespace: berth-support
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-controller}
 subjects:
   - {kind: ServiceAccount, name: berth-controller, namespace: berth-system}

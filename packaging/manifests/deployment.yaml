@@ -1,3 +1,7 @@
+{{- define "telemetry"}}
+  {{- with .ServedMetricsPort}}, "--metrics-listen=:{{.}}"{{end}}
+  {{- with .OTLPEndpoint}}, {{json (literal (print "--otlp-endpoint=" .))}}{{end}}
+{{- end}}
 {{- if .Image}}
 {{- if not .HostNetwork}}
 apiVersion: v1
@@ -70,11 +74,13 @@ spec:
           {{- if .HostNetwork}}
           # Replicas on one node share its port, so an upgrade needs no spare node. A declared port would be reserved
           # for one of them, and a probe over the network could not tell them apart.
-          args: ["--listen=:{{.ExposedPort}}", --share-port, "--health-listen=/run/berth/health"]
+          args: ["--listen=:{{.ExposedPort}}", --share-port, "--health-listen=/run/berth/health"{{template "telemetry" .}}]
           volumeMounts: [{name: health, mountPath: /run/berth}]
           {{- else}}
-          args: ["--listen=:8443", "--health-listen=:8081"]
-          ports: [{name: enrolment, protocol: TCP, containerPort: 8443}]
+          args: ["--listen=:8443", "--health-listen=:8081"{{template "telemetry" .}}]
+          ports:
+            - {name: enrolment, protocol: TCP, containerPort: 8443}
+            - {name: metrics, protocol: TCP, containerPort: {{.ServedMetricsPort}} }
           lifecycle:
             # Nodes take a moment to stop sending connections here.
             preStop: {sleep: {seconds: 3} }

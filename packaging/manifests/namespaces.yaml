@@ -13,6 +13,12 @@ kind: Namespace
 metadata:
   name: berth-machines
 ---
+# Support bundles are here, so that whoever may read them need not be able to read the CA.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: berth-support
+---
 # It is there without --metal too, so that turning that off never takes the user's Secrets along.
 apiVersion: v1
 kind: Namespace

@@ -62,9 +62,11 @@ func markOptional(objects []*unstructured.Unstructured) error {
 
 type values struct {
 	clusterconfig.Controller
-	HostNetwork     bool
-	ExposedPort     uint16
-	ImagePullSecret string
+	HostNetwork bool
+	ExposedPort uint16
+	// ServedMetricsPort is 0 for none.
+	ServedMetricsPort uint16
+	ImagePullSecret   string
 
 	Metal      clusterconfig.Metal
 	MetalRoles []types.NamespacedName
@@ -78,6 +80,9 @@ func valuesOf(c clusterconfig.Config) values {
 		Controller: c.Controller, HostNetwork: c.Controller.Expose == clusterconfig.HostNetwork,
 		ExposedPort: c.ExposedPort(), ImagePullSecret: cmp.Or(c.Controller.PullSecret, c.PullSecret),
 		Metal: c.Metal, MetalRoles: metalRoles(c.Metal),
+	}
+	if v.ServedMetricsPort = v.MetricsPort; !v.HostNetwork {
+		v.ServedMetricsPort = cmp.Or(v.MetricsPort, 8080)
 	}
 	v.MetalSites = metalSites(c, v)
 	return v

@@ -15,6 +15,11 @@ spec:
         resources: ["*/*"]
         operations: ["*"]
         scope: "*"
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ["*"]
+        resources: [leases]
+        operations: ["*"]
+        scope: "*"
   matchConditions:
     # The probe is a dry run by which the controller sees that the API server enforces this policy.
     - name: agent-or-probe
@@ -32,6 +37,10 @@ spec:
       expression: variables.write == 'UPDATE machineoperations/status'
     - name: csr
       expression: variables.write == 'CREATE certificatesigningrequests/'
+    - name: heartbeat
+      expression: >-
+        variables.write in ['CREATE leases/', 'UPDATE leases/'] && request.?namespace.orValue('') == 'berth-machines' &&
+        request.?name.orValue('') == 'agent-' + variables.self
     - name: before
       expression: "has(dyn(oldObject).status) ? dyn(oldObject).status : dyn({})"
     - name: after
@@ -59,9 +68,13 @@ spec:
         dyn(variables.targets.map(t, t.?input.?providerRef.orValue(dyn({}))))] +
         variables.targets.map(t, t.?conditions.orValue(dyn([])))
   validations:
-    - expression: variables.machine || variables.operation || variables.csr
+    - expression: variables.machine || variables.operation || variables.csr || variables.heartbeat
       reason: Forbidden
-      message: an agent may write only Machine status, operation status and certificate requests
+      message: an agent may write only Machine status, operation status, certificate requests and its own heartbeat
+    # With a finalizer, the Lease would outlast its Machine and hold up an uninstall.
+    - expression: "!variables.heartbeat || size(dyn(object).metadata.?finalizers.orValue([])) == 0"
+      reason: Forbidden
+      message: an agent may put no finalizer on its heartbeat
     # A Machine without a pin has no agent: the writer's token is left from an earlier Machine of the same name.
     - expression: "!variables.machine || (request.name == variables.self && has(variables.before.identity))"
       reason: Forbidden
@@ -88,7 +101,7 @@ spec:
       message: an agent must write as the field manager berth-agent
     - expression: >-
         !variables.operation || (dyn(oldObject).spec.?machineRef.orValue('') == variables.self &&
-        dyn(oldObject).spec.operationKind in ['NodeReboot', 'HostSoftReboot', 'AgentUpgrade', 'AgentReset', 'NodeRepave'])
+        dyn(oldObject).spec.operationKind in ['NodeReboot', 'HostSoftReboot', 'AgentUpgrade', 'AgentReset', 'NodeRepave', 'SupportBundle'])
       reason: Forbidden
       message: an agent may write only the status of its own Machine's in-host operations
     - expression: >-
@@ -138,7 +151,7 @@ spec:
       expression: request.userInfo.username.startsWith('system:node:')
   validations:
     - expression: >-
-        (['key-hash', 'applied-labels', 'applied-taints', 'template'].map(name, 'berth.unbounded-cloud.io/' + name) +
+        (['key-hash', 'applied-labels', 'applied-taints', 'inherited'].map(name, 'berth.unbounded-cloud.io/' + name) +
         ['unbounded-cloud.io/machine-configuration-version']).all(key,
         object.metadata.?annotations[?key].orValue('') ==
         (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))

@@ -1,5 +1,5 @@
 // Package netbootimage builds the image from which a bare-metal host boots the installer: Debian's kernel and signed
-// boot loaders, and an initramfs with berth-installer as /init. docs/netboot-image.md describes it.
+// boot loaders, and an initramfs with berth-installer as /init. docs/netboot.md describes it.
 package netbootimage
 
 import (

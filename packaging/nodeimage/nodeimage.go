@@ -1,4 +1,4 @@
-// Package nodeimage builds the image from which a Berth machine boots. docs/node-image.md describes it.
+// Package nodeimage builds the image from which a Berth machine boots. docs/images.md describes it.
 package nodeimage
 
 import (

@@ -29,6 +29,7 @@ import (
 var agentMay = map[string]string{
 	"machines": "get list watch", "machines/status": "patch", "machineoperations": "get list watch", "machineoperations/status": "patch",
 	"machineconfigurations": "get list watch", "machineconfigurationversions": "get list watch", "sites": "get list watch",
+	"sitenodeslices": "get list watch", "berth-machines/leases": "create patch",
 	"certificatesigningrequests": "create get list watch", "berth-system/configmaps": "get",
 	// Kubernetes gives these to every account.
 	"selfsubjectaccessreviews": "create", "selfsubjectrulesreviews": "create", "selfsubjectreviews": "create",
@@ -70,7 +71,7 @@ func TestAgentIsAuthorisedForItsAllowListAlone(t *testing.T) {
 		for _, r := range group.APIResources {
 			namespaces := []string{""}
 			if r.Namespaced {
-				namespaces = []string{"", "default", "kube-system", clusterconfig.Namespace, clusterconfig.MachineNamespace, clusterconfig.MetalNamespace}
+				namespaces = []string{"", "default", "kube-system", clusterconfig.Namespace, clusterconfig.MachineNamespace, clusterconfig.MetalNamespace, clusterconfig.SupportNamespace}
 			}
 			for _, namespace := range namespaces {
 				for _, verb := range slices.Sorted(slices.Values(r.Verbs)) {
@@ -115,6 +116,7 @@ func TestAgentWritesOnlyItsAllowedFieldsAndConditions(t *testing.T) {
 		Phase: "Ready", Message: "x", CordonedNode: "x", ObservedProvisioningFormat: "Ignition", Configuration: &reference, DesiredConfiguration: &reference,
 		Identity: &v1alpha3.IdentityStatus{KeyHash: "x"}, TPM: &v1alpha3.TPMStatus{Certificate: &v1alpha3.EKCertificate{State: "Verified"}},
 		Bootstrap: &v1alpha3.BootstrapStatus{NodeName: "x"}, Agent: &v1alpha3.AgentStatus{Version: "x"},
+		Inventory: &v1alpha3.Inventory{Vendor: "x"}, Site: &v1alpha3.SiteMembership{Name: "x"},
 		SSH: &v1alpha3.SSHStatus{Fingerprint: "x"}, Redfish: &v1alpha3.RedfishStatus{CertFingerprint: "x"},
 	})
 	succeed(t, err)
@@ -139,8 +141,8 @@ func TestAgentWritesOnlyItsAllowedFieldsAndConditions(t *testing.T) {
 		}
 	}
 	want := []string{
-		"AgentBootstrapped", "CredentialRenewed", "NodeHealthy", "NodeUpdated", "PackageAccepted", "RepavePending",
-		"agent", "configuration", "observedProvisioningFormat",
+		"AgentBootstrapped", "CredentialRenewed", "NodeHealthy", "NodeUpdated", "PackageAccepted", "PeersReachable", "PodNetworkReady", "RepavePending",
+		"agent", "configuration", "inventory", "observedProvisioningFormat",
 	}
 	if diff := cmp.Diff(want, accepted); diff != "" || writes[v1alpha3.MachineConditionAttested] == "" {
 		t.Errorf("of %d writes (-allowed +accepted):\n%s", len(writes), diff)

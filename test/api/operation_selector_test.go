@@ -102,7 +102,7 @@ func TestOperationSelectorStopsAtTheFirstFailure(t *testing.T) {
 	awaitGone(t, p.c, first)
 	p.ends(t, parent, 1, opFailed)
 	p.await(t, parent, "cfs")
-	awaitFailure(t, p.c, parent, "MachinesFailed", "stopped at the first failure")
+	awaitFailure(t, p.c, parent, "TargetsFailed", "stopped at the first failure")
 	if got := parent.Status.Targets[0]; got.MachineRef != p.workers[1].name || got.Message != "the agent's last word" || len(p.children(t, parent)) != 1 {
 		t.Errorf("the targets are %+v, and the children %v", parent.Status.Targets, p.children(t, parent))
 	}
@@ -119,7 +119,7 @@ func TestOperationSelectorCountsFailuresAgainstTheBudget(t *testing.T) {
 	p.await(t, parent, "fcrww")
 	succeed(t, p.c.Client.Delete(t.Context(), p.children(t, parent)[p.workers[2].name]))
 	p.await(t, parent, "fcfss")
-	awaitFailure(t, p.c, parent, "MachinesFailed", "use up all of maxUnavailable (2)")
+	awaitFailure(t, p.c, parent, "TargetsFailed", "use up all of maxUnavailable (2)")
 }
 
 func TestOperationSelectorDoesNotWaitForEver(t *testing.T) {

@@ -57,7 +57,7 @@ func (w worker) says(t *testing.T, bootstrapped, reason string) {
 
 func (w worker) nodeIs(t *testing.T, ready corev1.ConditionStatus) {
 	t.Helper()
-	patch := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":%q,"lastHeartbeatTime":%q}]}}`, ready, time.Now().UTC().Format(time.RFC3339))
+	patch := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":%q,"lastHeartbeatTime":%[2]q,"lastTransitionTime":%[2]q}]}}`, ready, time.Now().UTC().Format(time.RFC3339))
 	succeed(t, w.kubelet.Status().Patch(t.Context(), nodeNamed(w.name), mergePatch(patch)))
 }
 
@@ -138,7 +138,7 @@ func TestOperationThatCannotRunFails(t *testing.T) {
 		{opSpec{MachineRef: "no-such", OperationKind: "NodeReboot"}, "MachineNotFound", "no-such does not exist"},
 		{opSpec{MachineRef: "not/a name%", OperationKind: "NodeReboot"}, "MachineNotFound", "does not exist"},
 		{opSpec{MachineRef: left.name, OperationKind: "AgentReset"}, "HostReset", "was reset"},
-		{opSpec{MachineSelector: nobody, OperationKind: "NodeReboot"}, "NoMachines", "matches no Machine"},
+		{opSpec{MachineSelector: nobody, OperationKind: "NodeReboot"}, "NoTargets", "matches no Machine"},
 		{opSpec{MachineSelector: nonsense, OperationKind: "NodeReboot"}, "InvalidSelector", "Near"},
 		// Its Machine is applied just after it.
 		{opSpec{MachineRef: late, OperationKind: "NodeReboot"}, "NoHost", "berth join"},

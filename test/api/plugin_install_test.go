@@ -80,7 +80,7 @@ func firstInstall(t *testing.T, c *lab.ControlPlane) {
 	}
 
 	pluginSays(t, c, []string{"token", "create"}, 1, "Start berth-controller")
-	if tokens := pluginReport[[]struct{}](t, c, "token", "list"); tokens == nil || len(tokens) > 0 {
+	if tokens := pluginReport[struct{ Tokens []struct{} }](t, c, "token", "list").Tokens; tokens == nil || len(tokens) > 0 {
 		t.Errorf("want an empty list of tokens, got %#v", tokens)
 	}
 }
@@ -137,7 +137,7 @@ func installFindsDNS(t *testing.T, c *lab.ControlPlane) {
 func installFindsRanges(t *testing.T, c *lab.ControlPlane) {
 	finds := func(want, says string) {
 		t.Helper()
-		pluginSays(t, c, quickInstall("--cluster-range="), 0, "Found Services at 10.96.0.0/16 (ServiceCIDR objects)", says)
+		pluginSays(t, c, quickInstall("--cluster-cidr="), 0, "Found Services at 10.96.0.0/16 (ServiceCIDR objects)", says)
 		if got := strings.Join(storedSettings(t, c).ClusterRanges, " "); got != want {
 			t.Errorf("found %s, want %s", got, want)
 		}
@@ -203,7 +203,7 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`)
 	c.Kubectl(t, "-n", clusterconfig.MachineNamespace, "patch", "pvc", "data", "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
 
 	c.Apply(t, header+`kind: MachineOperation
-metadata: {name: held, finalizers: [berth.unbounded-cloud.io/record-update, berth.unbounded-cloud.io/record-result, berth.unbounded-cloud.io/boot-media]}
+metadata: {name: held, finalizers: [berth.unbounded-cloud.io/record-rollout, berth.unbounded-cloud.io/record-result, berth.unbounded-cloud.io/boot-media]}
 spec: {machineRef: a, operationKind: NodeRepave}`)
 
 	// A finalizer holds up the first try, as any interruption might.

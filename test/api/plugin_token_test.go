@@ -23,7 +23,7 @@ type tokenRow struct {
 
 func listedTokenRow(t *testing.T, c *lab.ControlPlane, id string) tokenRow {
 	t.Helper()
-	for _, row := range pluginReport[[]tokenRow](t, c, "token", "list") {
+	for _, row := range pluginReport[struct{ Tokens []tokenRow }](t, c, "token", "list").Tokens {
 		if row.ID == id {
 			return row
 		}

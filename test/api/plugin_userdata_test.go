@@ -72,7 +72,7 @@ func TestUserDataFollowsAMachine(t *testing.T) {
 	}
 	c.Kubectl(t, "patch", "machine", "user-data-1", "--type=merge", "-p", `{"spec": {"agent": {"baseURL": null}}}`)
 	pluginSays(t, c, []string{"user-data", "user-data-1"}, 1, "the controller serves agent", "not v9.9.9")
-	rows := slices.DeleteFunc(pluginReport[[]tokenRow](t, c, "token", "list"), func(r tokenRow) bool { return r.Machine != "user-data-1" })
+	rows := slices.DeleteFunc(pluginReport[struct{ Tokens []tokenRow }](t, c, "token", "list").Tokens, func(r tokenRow) bool { return r.Machine != "user-data-1" })
 	if len(rows) != 2 {
 		t.Errorf("a refusal left a token: %+v", rows)
 	}

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/controllerlink"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/packaging/installscript"

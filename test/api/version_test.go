@@ -271,7 +271,7 @@ func TestMachineFindsItsConfiguration(t *testing.T) {
 	z.edit(`{machineSelector: {matchExpressions: [{key: a, operator: Near}]}, template: {host: {image: os}, kubernetes: {version: latest}},
 		updateStrategy: {maxUnavailable: -1, maintenance: {timeZone: Europe/Olso}}}`)
 	for _, field := range []string{"machineSelector", "template.kubernetes.version", "updateStrategy.maxUnavailable", "updateStrategy.maintenance.timeZone"} {
-		z.says(v1alpha3.ConfigurationConditionAccepted, "InvalidValues", "spec."+field+": ")
+		z.says(v1alpha3.ConfigurationConditionAccepted, "InvalidSpec", "spec."+field+": ")
 	}
 	z.says(v1alpha3.ConfigurationConditionUnsupported, "AllSupported", "")
 	editMachine(t, c, m.name, `{"spec":{"agent":{"image":"unread"}}}`)

@@ -48,6 +48,7 @@ func fleets(t *testing.T, r report) {
 		t.Run(size, func(t *testing.T) {
 			// The servers trade memory for time. The controller runs as it does anywhere.
 			t.Setenv("GOGC", "400")
+			t.Setenv("GOMEMLIMIT", "9GiB")
 			f := &fleet{ControlPlane: lab.NewControlPlane(t), t: t, r: r, size: value(strconv.Atoi(size))(t), base: base, metrics: lab.FreeAddress(t)}
 			f.run()
 		})
@@ -62,6 +63,7 @@ func (f *fleet) run() {
 	f.RestartControllerManager(t, "--node-monitor-grace-period=2h")
 	f.Install(t)
 	t.Setenv("GOGC", "")
+	t.Setenv("GOMEMLIMIT", "")
 	f.controller, f.look = f.StartController(t, "--metrics-listen", f.metrics), f.WatchFleet(t)
 	f.Apply(t, lab.HollowConfiguration(1, budget))
 

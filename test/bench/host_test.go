@@ -45,7 +45,7 @@ func joinTime(t *testing.T, r report) {
 		c.Kubectl(t, "wait", "pods", "--all-namespaces", "--field-selector=spec.nodeName="+h.Name(), "--for=condition=Ready", "--timeout=2m")
 		h.MustRun("sh", "-ec", "systemctl stop "+hostpath.AgentUnit+" "+hostpath.MachineUnit+"; sync")
 		pull := timed(func() {
-			must(t, h.Berth("image", "pull", c.NodeImage, "--plain-http", lab.Gateway+":5000", "--state-dir", "/var/lib/berth/bare").Err())
+			must(t, h.Berth("image", "pull", c.NodeImage, "--plain-http-registry", lab.Gateway+":5000", "--state-dir", "/var/lib/berth/bare").Err())
 		})
 		var began time.Time
 		ready := awaitNewBoot(t, h, func() {

@@ -1,5 +1,5 @@
 // Package cri_test compares the machine's containerd with the same one on a plain host, by the upstream CRI
-// validation suite. docs/conformance.md has the results.
+// validation suite. docs/contributing.md has the results.
 package cri_test
 
 import (

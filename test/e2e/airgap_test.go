@@ -63,7 +63,7 @@ func TestJoinFromABundleWithNoRegistryInReach(t *testing.T) {
 	h.Upload(lab.Program(t, "kubectl-berth"), "/root/kubectl-berth")
 	h.MustRun("chmod", "+x", "/root/kubectl-berth")
 	images := func(args ...string) string {
-		return h.MustRun(append(append([]string{"/root/kubectl-berth", "images"}, args...), "--plain-http", registry)...)
+		return h.MustRun(append(append([]string{"/root/kubectl-berth", "images"}, args...), "--plain-http-registry", registry)...)
 	}
 	images("save", "--file=/root/images.txt", "--to=/root/berth.tar")
 	copyBusybox := []string{"copy", "--from=/root/berth.tar", "--to", registry + "/site", c.Busybox}
@@ -74,7 +74,7 @@ func TestJoinFromABundleWithNoRegistryInReach(t *testing.T) {
 
 	h.WriteFile("/root/gap.nft", noRegistry, 0o644)
 	h.MustRun("nft", "-f", "/root/gap.nft")
-	wantFailure(t, h.Berth("image", "pull", "--plain-http", registry, c.NodeImage), "connection refused")
+	wantFailure(t, h.Berth("image", "pull", "--plain-http-registry", registry, c.NodeImage), "connection refused")
 	h.Join("--bundle=/root/berth.tar")
 	awaitWell(t, h)
 	pod := c.RunPod(t, h.Name())

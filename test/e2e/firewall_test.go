@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/bootstrap"
 	"github.com/berth-project/berth/test/lab"
 	"github.com/berth-project/berth/test/lab/rig"
 )

@@ -243,7 +243,7 @@ func TestImageCommands(t *testing.T) {
 	h := lab.Host(t)
 	registry, _, _ := strings.Cut(h.Cluster.Busybox, "/")
 	wantFailure(t, h.Berth("image", "pull", h.Cluster.Busybox), "HTTP")
-	wantSuccess(t, h.Berth("image", "pull", h.Cluster.Busybox, "--plain-http", registry))
+	wantSuccess(t, h.Berth("image", "pull", h.Cluster.Busybox, "--plain-http-registry", registry))
 
 	h.MustRun("ip", "link", "set", "eth0", "down")
 	wantSuccess(t, h.Berth("image", "mount", h.Cluster.Busybox, "/mnt/image"))

@@ -32,7 +32,7 @@ func (c *ControlPlane) StartHollow(t testing.TB, count int, extraFlags ...string
 		token.Endpoint, "--ca-hash", token.CAHash, "--count", strconv.Itoa(count), "--state-dir", dir, "--pull-delay=0", "--start-delay=0", "--reboot-delay=0",
 	}
 	cmd := exec.Command(Program(t, "berth-hollow"), append(args, extraFlags...)...)
-	cmd.Env = []string{"BERTH_TOKEN=" + token.Token, "GOGC=300"}
+	cmd.Env = []string{"BERTH_TOKEN=" + token.Token, "GOGC=300", "GOMEMLIMIT=6GiB"}
 	p, err := run.Start(cmd)
 	must(t, err)
 	t.Cleanup(func() {

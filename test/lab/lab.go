@@ -1,13 +1,17 @@
 // Package lab gives tests real control planes and hosts that run the built programs. It fails the test when one cannot
-// be had, prints the logs of a test that failed, and cleans up. docs/testing.md shows how to use it.
+// be had, prints the logs of a test that failed, and cleans up. docs/contributing.md shows how to use it.
 package lab
 
 import (
+	"archive/tar"
+	"compress/gzip"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -97,6 +101,35 @@ func Start(t testing.TB, args ...string) *Process {
 	must(t, err)
 	t.Cleanup(p.Kill)
 	return p
+}
+
+// Promtool runs that program, with a text as its standard input.
+func Promtool(t testing.TB, stdin string, args ...string) Result {
+	t.Helper()
+	program, err := rig.Promtool(t.Context())
+	must(t, err)
+	cmd := exec.Command(program, args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	return current(t).Do(cmd)
+}
+
+// Unpack returns the files of a support bundle, by their names within its folder.
+func Unpack(t testing.TB, archive string) map[string]string {
+	t.Helper()
+	unzipped, err := gzip.NewReader(strings.NewReader(archive))
+	must(t, err)
+	files := map[string]string{}
+	for r := tar.NewReader(unzipped); ; {
+		header, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return files
+		}
+		must(t, err)
+		text, err := io.ReadAll(r)
+		must(t, err)
+		_, name, _ := strings.Cut(header.Name, "/")
+		files[name] = string(text)
+	}
 }
 
 // FreeAddress returns an address on loopback that stays free until a server is started on it.

@@ -13,53 +13,59 @@ const module = "github.com/berth-project/berth/"
 // allowed gives, for each package outside cmd and test, those of Berth's packages that it may import. A name that
 // ends in a slash stands for all below it.
 var allowed = map[string]string{
-	"agent": `agent/internal/download agent/internal/preload api/v1alpha3 bootstrap controllerlink
-		internal/checkpoint internal/config internal/cri internal/devices internal/durable internal/egress
-		internal/enroll internal/fetch internal/hostpath internal/image internal/inventory internal/kmod internal/ledger
-		internal/lockfile internal/network internal/node internal/operation internal/platform internal/podnet internal/programs
-		internal/programs/download internal/residue internal/resolve internal/selinux internal/status internal/sysctl
-		internal/systemd internal/version nspawn`,
-	"agent/internal/download": `internal/durable internal/fetch`,
-	"agent/internal/preload":  `internal/durable internal/fetch internal/image internal/image/oci nspawn`,
-	"api/v1alpha3":            ``,
-	"bootstrap": `controllerlink internal/cidr internal/config internal/durable internal/erase internal/firewall
+	"api/v1alpha3": ``,
+	"internal/agent": `api/v1alpha3 internal/agent/download internal/agent/preload internal/bootstrap internal/brief
+		internal/checkpoint internal/config internal/controllerlink internal/cri internal/devices internal/durable
+		internal/egress internal/enroll internal/fetch internal/hostpath internal/image internal/inventory
+		internal/kmod internal/ledger internal/lockfile internal/network internal/node internal/operation
+		internal/platform internal/podnet internal/programs internal/programs/download internal/residue
+		internal/resolve internal/selinux internal/status internal/support internal/sysctl internal/systemd
+		internal/version internal/vitals nspawn`,
+	"internal/agent/download": `internal/durable internal/fetch`,
+	"internal/agent/preload":  `internal/durable internal/fetch internal/image internal/image/oci nspawn`,
+	"internal/assign":         `api/v1alpha3`,
+	"internal/bootimage": `internal/durable internal/fetch internal/image/oci internal/imaging internal/lockfile internal/netboot
+		internal/version`,
+	"internal/bootlog": `api/v1alpha3 internal/enroll tpm`,
+	"internal/bootstrap": `internal/cidr internal/config internal/controllerlink internal/durable internal/erase internal/firewall
 		internal/hostpath internal/image internal/kmod internal/ledger internal/lockfile internal/network
 		internal/node internal/podnet internal/residue internal/selinux internal/sysctl internal/systemd
 		internal/version packaging/units`,
-	"controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll
-		internal/fetch internal/hostpath internal/hosttpm internal/textfile internal/version tpm`,
-	"internal/assign": `api/v1alpha3`,
-	"internal/bootimage": `internal/durable internal/fetch internal/image/oci internal/imaging internal/lockfile
-		internal/netboot internal/version`,
-	"internal/bootlog":         `api/v1alpha3 internal/enroll tpm`,
-	"internal/ca":              `internal/enroll`,
-	"internal/checkpoint":      `internal/durable`,
-	"internal/cidr":            ``,
+	"internal/brief":      ``,
+	"internal/ca":         `internal/enroll`,
+	"internal/checkpoint": `internal/durable`,
+	"internal/cidr":       ``,
+	"internal/cli/controller": `internal/cli/versioncmd internal/clusterconfig internal/controller internal/controller/enrolment
+		internal/health internal/metal internal/netboot internal/telemetry internal/version`,
 	"internal/cli/egressflags": `internal/egress`,
-	"internal/cli/host": `agent bootstrap controllerlink internal/cli/egressflags internal/cli/output
-		internal/cli/versioncmd internal/config internal/egress internal/ekcert internal/enroll internal/hostpath
-		internal/hosttpm internal/image internal/image/oci internal/lockfile internal/resolve internal/selinux
-		internal/status internal/systemd internal/textfile internal/version nspawn tpm`,
+	"internal/cli/host": `internal/agent internal/bootstrap internal/cli/egressflags internal/cli/output internal/cli/versioncmd
+		internal/config internal/controllerlink internal/egress internal/ekcert internal/enroll internal/hostpath
+		internal/hosttpm internal/image internal/image/oci internal/lockfile internal/selinux internal/status
+		internal/systemd internal/textfile internal/version nspawn tpm`,
 	"internal/cli/output": ``,
-	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/cidr internal/cli/egressflags internal/cli/output
-		internal/cli/versioncmd internal/clusterconfig internal/config internal/egress internal/ekcert
-		internal/enroll internal/hosttpm internal/image/oci internal/image/transfer internal/jointoken
-		internal/metal/order internal/node internal/operation internal/redfish internal/resolve
-		internal/rollout internal/site internal/sshinstall internal/textfile internal/trust internal/userdata internal/version
-		packaging/manifests tpm`,
+	"internal/cli/plugin": `api/v1alpha3 internal/assign internal/bootlog internal/brief internal/ca internal/cidr
+		internal/cli/egressflags internal/cli/output internal/cli/versioncmd internal/clusterconfig internal/config
+		internal/diagnose internal/egress internal/ekcert internal/enroll internal/hosttpm internal/image/oci
+		internal/image/transfer internal/jointoken internal/metal/order internal/node internal/operation
+		internal/redfish internal/resolve internal/rollout internal/site internal/sshinstall internal/textfile
+		internal/trust internal/userdata internal/version internal/vitals packaging/manifests tpm`,
 	"internal/cli/versioncmd": `internal/cli/output internal/version`,
 	"internal/clusterconfig":  `internal/egress internal/node`,
-	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/hosttpm internal/resolve
-		internal/textfile tpm`,
-	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet
-		internal/health`,
+	"internal/config": `api/v1alpha3 internal/durable internal/enroll internal/hostpath internal/hosttpm internal/node
+		internal/resolve internal/textfile tpm`,
+	"internal/controller": `api/v1alpha3 internal/clusterconfig internal/controller/ internal/dispatch internal/fleet internal/health
+		internal/telemetry internal/vitals`,
 	// One rule for all of the controller's concerns, none of which may import another.
-	"internal/controller/": `api/v1alpha3 internal/assign internal/bootlog internal/ca internal/cidr internal/clusterconfig internal/dispatch
-		internal/egress internal/ekcert internal/enroll internal/fleet internal/image/oci internal/jointoken
-		internal/metal/order internal/node internal/operation internal/resolve internal/rollout
-		internal/site internal/trust packaging/installscript packaging/manifests tpm`,
+	"internal/controller/": `api/v1alpha3 internal/assign internal/bootlog internal/brief internal/ca internal/cidr internal/clusterconfig
+		internal/dispatch internal/egress internal/ekcert internal/enroll internal/fleet internal/image/oci
+		internal/jointoken internal/metal/order internal/node internal/operation internal/repair internal/resolve
+		internal/rollout internal/site internal/telemetry internal/trust internal/vitals packaging/installscript
+		packaging/manifests tpm`,
+	"internal/controllerlink": `api/v1alpha3 internal/clusterconfig internal/durable internal/egress internal/enroll internal/fetch
+		internal/hostpath internal/hosttpm internal/textfile internal/version tpm`,
 	"internal/cri":      ``,
 	"internal/devices":  `api/v1alpha3 internal/inventory internal/node internal/systemd`,
+	"internal/diagnose": `api/v1alpha3 internal/operation internal/vitals`,
 	"internal/dispatch": `api/v1alpha3 internal/fleet`,
 	"internal/durable":  ``,
 	"internal/egress":   ``,
@@ -68,12 +74,13 @@ var allowed = map[string]string{
 	"internal/erase":    ``,
 	"internal/fetch":    ``,
 	"internal/firewall": ``,
-	"internal/fleet": `api/v1alpha3 internal/assign internal/clusterconfig internal/enroll internal/node
-		internal/operation`,
-	"internal/golden": ``,
+	"internal/fleet": `api/v1alpha3 internal/assign internal/brief internal/clusterconfig internal/enroll internal/node
+		internal/operation internal/rollout`,
+	"internal/golden": `internal/durable`,
 	"internal/health": ``,
-	"internal/hollow": `agent api/v1alpha3 controllerlink internal/config internal/durable internal/enroll internal/hostpath
-		internal/image internal/node internal/platform internal/podnet internal/status internal/systemd internal/version nspawn`,
+	"internal/hollow": `api/v1alpha3 internal/agent internal/cli/versioncmd internal/config internal/controllerlink internal/durable
+		internal/enroll internal/hostpath internal/image internal/node internal/platform internal/podnet
+		internal/status internal/support internal/systemd internal/textfile internal/version nspawn`,
 	"internal/hostpath":       ``,
 	"internal/hosttpm":        `internal/enroll internal/textfile tpm`,
 	"internal/image":          `internal/durable internal/egress internal/fetch internal/image/layer internal/image/oci`,
@@ -82,16 +89,16 @@ var allowed = map[string]string{
 	"internal/image/transfer": `internal/egress internal/image/oci`,
 	"internal/imaging":        `internal/enroll`,
 	"internal/installer":      `internal/enroll internal/imaging internal/version tpm`,
-	"internal/inventory":      `api/v1alpha3 internal/node`,
+	"internal/inventory":      `api/v1alpha3 internal/brief internal/node`,
 	"internal/isolated":       ``,
 	"internal/jointoken":      `api/v1alpha3 internal/clusterconfig internal/enroll internal/node`,
 	"internal/kmod":           `internal/durable internal/hostpath internal/lockfile internal/node internal/sysctl internal/systemd`,
 	"internal/ledger":         `internal/durable internal/erase internal/hostpath internal/network internal/sysctl`,
 	"internal/lockfile":       ``,
-	"internal/metal": `api/v1alpha3 internal/bootimage internal/clusterconfig internal/config internal/egress
-		internal/enroll internal/fleet internal/health internal/image/oci internal/imaging
-		internal/jointoken internal/metal/order internal/netboot internal/operation
-		internal/redfish internal/seed internal/userdata`,
+	"internal/metal": `api/v1alpha3 internal/bootimage internal/brief internal/clusterconfig internal/config internal/egress
+		internal/enroll internal/fleet internal/health internal/image/oci internal/imaging internal/jointoken
+		internal/metal/order internal/netboot internal/operation internal/redfish internal/seed internal/userdata
+		internal/vitals`,
 	"internal/metal/order": `api/v1alpha3 internal/clusterconfig internal/image/oci internal/imaging`,
 	"internal/netboot":     `internal/durable internal/imaging internal/textfile`,
 	"internal/network":     `internal/cidr`,
@@ -99,40 +106,43 @@ var allowed = map[string]string{
 	"internal/operation":   `api/v1alpha3 internal/enroll`,
 	"internal/parts":       `internal/durable internal/programs internal/programs/download`,
 	"internal/platform": `api/v1alpha3 internal/enroll internal/image internal/node internal/podnet internal/programs internal/status
-		internal/systemd nspawn`,
-	"internal/podnet": `api/v1alpha3 internal/cidr internal/durable internal/hostpath internal/ledger internal/lockfile
+		internal/support internal/systemd nspawn`,
+	"internal/podnet": `api/v1alpha3 internal/brief internal/cidr internal/durable internal/hostpath internal/ledger internal/lockfile
 		internal/network internal/sysctl`,
 	"internal/programs":          ``,
 	"internal/programs/download": `internal/fetch internal/image internal/programs internal/textfile`,
 	"internal/recorded":          ``,
-	"internal/redfish":           `internal/textfile`,
+	"internal/redfish":           `internal/brief internal/textfile`,
+	"internal/repair":            `api/v1alpha3 internal/assign internal/operation internal/rollout internal/vitals`,
 	"internal/residue":           `internal/durable internal/erase internal/lockfile internal/network`,
-	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath
-		internal/node internal/programs internal/textfile`,
-	"internal/rollout": `api/v1alpha3 internal/assign internal/operation internal/resolve`,
-	"internal/seed": `api/v1alpha3 internal/enroll internal/hostpath internal/imaging internal/textfile
-		internal/userdata`,
+	"internal/resolve": `api/v1alpha3 internal/clusterconfig internal/egress internal/enroll internal/hostpath internal/node
+		internal/programs internal/textfile`,
+	"internal/rollout": `api/v1alpha3 internal/assign internal/operation internal/resolve internal/vitals`,
+	"internal/seed":    `api/v1alpha3 internal/enroll internal/hostpath internal/imaging internal/textfile internal/userdata`,
 	"internal/selinux": ``,
 	"internal/site":    `api/v1alpha3 internal/cidr`,
-	"internal/sshinstall": `api/v1alpha3 internal/config internal/enroll internal/jointoken internal/sshinstall/remote
+	"internal/sshinstall": `api/v1alpha3 internal/brief internal/config internal/enroll internal/jointoken internal/sshinstall/remote
 		internal/userdata tpm`,
 	"internal/sshinstall/remote": `internal/textfile`,
 	"internal/status":            `internal/durable internal/hostpath`,
+	"internal/support":           ``,
 	"internal/swtpm":             ``,
 	"internal/sysctl":            ``,
 	"internal/systemd":           ``,
+	"internal/telemetry":         `internal/version`,
 	"internal/textfile":          ``,
 	"internal/trust":             `api/v1alpha3`,
 	"internal/userdata":          `api/v1alpha3 internal/config internal/enroll internal/hostpath packaging/installscript`,
 	"internal/version":           ``,
+	"internal/vitals":            `api/v1alpha3`,
 	"nspawn":                     `internal/durable internal/image internal/selinux internal/sysctl internal/systemd`,
 	"packaging/controllerimage":  `internal/parts`,
 	"packaging/crds":             ``,
 	"packaging/dist":             `internal/cli/host internal/cli/plugin internal/version`,
 	"packaging/hostimage":        `api/v1alpha3 internal/parts`,
 	"packaging/hostimage/wrap":   `api/v1alpha3 packaging/hostimage`,
-	"packaging/images": `internal/parts packaging/controllerimage packaging/hostimage packaging/manifests
-		packaging/netbootimage packaging/nodeimage`,
+	"packaging/images": `internal/parts packaging/controllerimage packaging/hostimage packaging/manifests packaging/netbootimage
+		packaging/nodeimage`,
 	"packaging/installscript": ``,
 	"packaging/manifests":     `api/v1alpha3 internal/clusterconfig internal/version packaging/crds`,
 	"packaging/netbootimage":  `internal/parts`,
@@ -152,7 +162,10 @@ var forbidden = map[string][]string{
 	"internal/netboot":    {"k8s.io/client-go/", "k8s.io/api/"},
 	"cmd/berth-installer": {"k8s.io/client-go/", "k8s.io/api/"},
 	// Each of these would add megabytes to the agent on every host.
-	"cmd/berth": {"k8s.io/client-go/kubernetes", "k8s.io/client-go/testing", "sigs.k8s.io/controller-runtime", "testing", module + "internal/hollow"},
+	"cmd/berth": {
+		"k8s.io/client-go/kubernetes", "k8s.io/client-go/testing", "sigs.k8s.io/controller-runtime", "testing", module + "internal/hollow",
+		"github.com/prometheus/", "go.opentelemetry.io/otel/sdk",
+	},
 }
 
 type goPackage struct {

@@ -10,7 +10,6 @@ import (
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
-	"github.com/berth-project/berth/internal/resolve"
 )
 
 type configReport struct {
@@ -33,24 +32,14 @@ func configCommand() *cobra.Command {
 			source.File = args[0]
 		}
 		cfg, err := source.Load()
-		if mistakes, ok := errors.AsType[config.Mistakes](err); ok && *format == output.JSON {
+		if mistakes, ok := errors.AsType[config.Mistakes](err); ok && *format != output.Text {
 			return errors.Join(output.Print(cmd.OutOrStdout(), *format, configReport{Mistakes: mistakes}, nil), exitStatus(1))
 		}
 		if err != nil {
 			return err
 		}
 		cfg.StateDir, cfg.Identity.TPM = string(cfg.State()), cfg.Identity.TPMPath()
-		cfg.Node.Proxy = cfg.Node.Proxy.Redacted()
-		cfg.Node.Downloads = resolve.RedactedDownloads(cfg.Node.Downloads)
-		const hidden = "(hidden)"
-		for _, p := range cfg.Node.CredentialProviders {
-			for i := range p.Env {
-				p.Env[i].Value = hidden
-			}
-		}
-		if cfg.Join.Token != "" {
-			cfg.Join.Token = hidden
-		}
+		cfg = cfg.Redacted()
 		text, err := cfg.YAML()
 		if err != nil {
 			return err

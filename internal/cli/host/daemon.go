@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-project/berth/agent"
+	"github.com/berth-project/berth/internal/agent"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/nspawn"
 )

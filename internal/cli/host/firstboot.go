@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-project/berth/bootstrap"
-	"github.com/berth-project/berth/controllerlink"
+	"github.com/berth-project/berth/internal/bootstrap"
+	"github.com/berth-project/berth/internal/controllerlink"
 	"github.com/berth-project/berth/internal/status"
 )
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/hostpath"
@@ -20,15 +21,16 @@ import (
 
 // imageSource holds the flags that both image commands take.
 type imageSource struct {
+	flags                                      *pflag.FlagSet
 	stateDir, bundle, proxy, extraCA, authFile string
 	plainHTTP, mirrors, noProxy                []string
 }
 
 func addImageFlags(cmd *cobra.Command) *imageSource {
-	s, f := new(imageSource), cmd.Flags()
-	f.StringVar(&s.stateDir, "state-dir", string(hostpath.DefaultState), "the `folder` that holds Berth's state")
+	s, f := &imageSource{flags: cmd.Flags()}, cmd.Flags()
+	f.StringVar(&s.stateDir, "state-dir", string(hostpath.DefaultState), "the `folder` that holds Berth's state; on a joined host, by default the agent's")
 	f.StringVar(&s.bundle, "bundle", "", "the `path` of a saved bundle or OCI layout to look in before any registry is asked")
-	f.StringSliceVar(&s.plainHTTP, "plain-http", nil, "a registry, as `HOST` or HOST:PORT, that needs no TLS (repeatable)")
+	f.StringSliceVar(&s.plainHTTP, "plain-http-registry", nil, "a registry, as `HOST` or HOST:PORT, that needs no TLS (repeatable)")
 	f.StringSliceVar(&s.mirrors, "registry-mirror", nil, "a mirror to ask first, as `REGISTRY=URL`, with * for any registry (repeatable)")
 	f.StringVar(&s.proxy, "proxy", "", "the `URL` of an HTTP proxy (default: $HTTPS_PROXY and $HTTP_PROXY)")
 	f.StringSliceVar(&s.noProxy, "no-proxy", nil, "more `names`, domains and ranges to reach without the proxy")
@@ -38,7 +40,9 @@ func addImageFlags(cmd *cobra.Command) *imageSource {
 }
 
 func (s *imageSource) open() (*image.Store, error) {
-	if s.stateDir == "" {
+	if !s.flags.Changed("state-dir") {
+		s.stateDir = string(installedState())
+	} else if s.stateDir == "" {
 		return nil, errors.New("--state-dir is empty; name a folder, or leave the flag out")
 	}
 	return image.Open(hostpath.State(s.stateDir).Store())

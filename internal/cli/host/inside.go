@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-project/berth/agent"
+	"github.com/berth-project/berth/internal/agent"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/nspawn"
@@ -52,7 +52,9 @@ func logsCommand() *cobra.Command {
 		if *since != "" {
 			journal = append(journal, "--since="+*since)
 		}
-		if *format == output.JSON {
+		if *format == output.YAML {
+			return errors.New("--output: a log comes as text or json")
+		} else if *format == output.JSON {
 			journal = append(journal, "--output=json")
 		}
 		return become(exec.Command("journalctl", journal...))

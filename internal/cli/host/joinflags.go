@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/berth-project/berth/controllerlink"
 	"github.com/berth-project/berth/internal/cli/egressflags"
 	"github.com/berth-project/berth/internal/config"
+	"github.com/berth-project/berth/internal/controllerlink"
 	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/hostpath"

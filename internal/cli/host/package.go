@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-project/berth/agent"
-	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/agent"
+	"github.com/berth-project/berth/internal/bootstrap"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/lockfile"
 	"github.com/berth-project/berth/internal/status"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/bootstrap"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/config"
 )

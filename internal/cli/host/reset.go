@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/berth-project/berth/agent"
-	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/agent"
+	"github.com/berth-project/berth/internal/bootstrap"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/lockfile"

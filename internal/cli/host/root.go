@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth-project/berth/internal/config"
 	"github.com/berth-project/berth/internal/hostpath"
+	"github.com/berth-project/berth/internal/version"
 )
 
 // exitStatus ends the program without another word, because all has been said.
@@ -60,6 +61,7 @@ func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Make this host a Kubernetes worker, without taking over its operating system",
+		Version:       version.Get().String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -67,7 +69,7 @@ func Command() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		joinCommand(), resetCommand(), preflightCommand(), statusCommand(), logsCommand(), shellCommand(),
+		joinCommand(), resetCommand(), preflightCommand(), statusCommand(), logsCommand(), shellCommand(), supportBundleCommand(),
 		configCommand(), tpmCommand(), imageCommand(), daemonCommand(), machineCommand(), packageCommand(), versionCommand(),
 	)
 	return root

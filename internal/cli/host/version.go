@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-project/berth/agent"
-	"github.com/berth-project/berth/bootstrap"
+	"github.com/berth-project/berth/internal/agent"
+	"github.com/berth-project/berth/internal/bootstrap"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/cli/versioncmd"
 	"github.com/berth-project/berth/internal/hostpath"

@@ -16,6 +16,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/node"
@@ -188,7 +189,7 @@ func printApprovals(out io.Writer, r approvals) {
 		if status.Certificate != nil {
 			key += ", certificate " + strings.ToLower(string(status.Certificate.State))
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%t\t%t\n", request.Name, request.Spec.MachineName, cmp.Or(printable(status.SerialNumber), none),
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%t\t%t\n", request.Name, request.Spec.MachineName, cmp.Or(brief.OneLine(status.SerialNumber), none),
 			cmp.Or(strings.Join(status.MACs, ","), none), status.Address, key, status.Known, request.Spec.Approved)
 	}
 }

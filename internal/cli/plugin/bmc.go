@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +15,8 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
+	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/redfish"
 )
 
@@ -28,6 +31,13 @@ type acceptance struct {
 	cmd         *cobra.Command
 	fingerprint string
 	yes         bool
+	format      *output.Format
+}
+
+type acceptedCertificate struct {
+	Machine         string `json:"machine"`
+	CertFingerprint string `json:"certFingerprint,omitempty"`
+	Changed         bool   `json:"changed"`
 }
 
 func bmcAcceptCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
@@ -41,6 +51,7 @@ and the one that was refused, and pins that one in its place. It needs no access
 	}}
 	a.cmd.Flags().StringVar(&a.fingerprint, "fingerprint", "", "accept only the certificate with this SHA-256 `FINGERPRINT`, also before the BMC has shown it")
 	a.cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
+	a.format = output.Flag(a.cmd)
 	a.cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) != 1 || len(validation.IsDNS1123Subdomain(args[0])) > 0 {
 			return fmt.Errorf("give the name of one MACHINE\nSee `%s --help`", cmd.CommandPath())
@@ -74,19 +85,20 @@ func (a *acceptance) run(c *cluster, name string) error {
 		pins.RefusedFingerprint = "" // It has been accepted by an edit of the spec.
 	}
 	wanted := cmp.Or(a.fingerprint, pins.RefusedFingerprint)
-	say(a.cmd, "The BMC of Machine %s, at %s\n  pinned:  %s\n  refused: %s", name, printable(bmc.URL),
-		printable(cmp.Or(pinned, "none yet")), printable(cmp.Or(pins.RefusedFingerprint, "none")))
+	say(a.cmd, "The BMC of Machine %s, at %s\n  pinned:  %s\n  refused: %s", name, brief.OneLine(bmc.URL),
+		brief.OneLine(cmp.Or(pinned, "none yet")), brief.OneLine(cmp.Or(pins.RefusedFingerprint, "none")))
 
 	switch {
 	case a.fingerprint != "" && pins.RefusedFingerprint != "" && a.fingerprint != pins.RefusedFingerprint:
 		return fmt.Errorf("nothing was done, since the BMC has shown another certificate than %s. Find out why before you accept it", a.fingerprint)
 	case wanted == "" || wanted == pinned:
-		fmt.Fprintln(a.cmd.OutOrStdout(), "There is no other certificate to accept.")
-		return nil
+		return output.Print(a.cmd.OutOrStdout(), *a.format, acceptedCertificate{Machine: name, CertFingerprint: pinned}, func(w io.Writer, _ acceptedCertificate) {
+			fmt.Fprintln(w, "There is no other certificate to accept.")
+		})
 	case inSpec != "":
 		return a.specWins(m, wanted)
 	}
-	say(a.cmd, "This pins %s, and the BMC's password goes to whoever has that certificate.", printable(wanted))
+	say(a.cmd, "This pins %s, and the BMC's password goes to whoever has that certificate.", brief.OneLine(wanted))
 	if a.fingerprint == "" {
 		say(a.cmd, "A firmware update or a reset changes a BMC's certificate, but so does an impostor. Compare it with what the BMC itself shows.")
 	}
@@ -98,8 +110,9 @@ func (a *acceptance) run(c *cluster, name string) error {
 	if err := a.pin(c, m, wanted); err != nil {
 		return err
 	}
-	fmt.Fprintf(a.cmd.OutOrStdout(), "Pinned %s for Machine %s. Repeat any operation that the old pin has failed.\n", printable(wanted), name)
-	return nil
+	return output.Print(a.cmd.OutOrStdout(), *a.format, acceptedCertificate{name, wanted, true}, func(w io.Writer, _ acceptedCertificate) {
+		fmt.Fprintf(w, "Pinned %s for Machine %s. Repeat any operation that the old pin has failed.\n", brief.OneLine(wanted), name)
+	})
 }
 
 // specWins leaves the spec to its owner, who may keep it in Git.

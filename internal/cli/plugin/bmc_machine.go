@@ -12,6 +12,7 @@ import (
 	"text/template"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/enroll"
 )
@@ -45,7 +46,7 @@ func (p *probe) printMachine(r probeReport) error {
 	}
 	d.Secret = v1alpha3.RedfishPasswordSelector{Name: d.Name + "-bmc", Namespace: clusterconfig.MetalNamespace}
 	file := "FILE"
-	if info, err := os.Stat(p.passwordFile); err == nil && info.Mode().IsRegular() && printable(p.passwordFile) == p.passwordFile {
+	if info, err := os.Stat(p.passwordFile); err == nil && info.Mode().IsRegular() && brief.OneLine(p.passwordFile) == p.passwordFile {
 		file = p.passwordFile
 	}
 	d.SecretCommand = "kubectl " + shellLine("-n", d.Secret.Namespace, "create", "secret", "generic", d.Secret.Name) +

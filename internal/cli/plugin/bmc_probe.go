@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/redfish"
 )
@@ -23,17 +24,18 @@ const passwordVariable = "BERTH_BMC_PASSWORD"
 
 // probe is the command line of `bmc probe`.
 type probe struct {
-	cmd                          *cobra.Command
-	endpoint                     redfish.Endpoint
-	passwordFile, system, format string
-	timeout                      time.Duration
+	cmd                  *cobra.Command
+	endpoint             redfish.Endpoint
+	passwordFile, system string
+	format               *output.Format
+	timeout              time.Duration
 }
 
 type probeReport struct {
 	redfish.Description
 	URL string `json:"url"`
 	// Fingerprint is empty for plain HTTP, which only a loopback address may use.
-	Fingerprint string `json:"fingerprint"`
+	Fingerprint string `json:"certFingerprint"`
 }
 
 func bmcProbeCommand() *cobra.Command {
@@ -56,7 +58,8 @@ The password goes only to a certificate that this computer's CAs trust, unless y
 	f.BoolVar(&p.endpoint.LegacyTLS, "legacy-tls", false, "also offer RSA key exchange, which is all that some old BMCs have")
 	f.StringVar(&p.system, "system", "", "the `ID` of the system, where the BMC has several (default: the one that is the host)")
 	f.DurationVar(&p.timeout, "timeout", defaultTimeout, "give up after this long")
-	f.StringVarP(&p.format, "output", "o", formatText, "output `format`: text, json, or yaml for a Machine")
+	p.format = output.Flag(p.cmd)
+	p.cmd.Flag("output").Usage = "output format: text, json, or yaml for a Machine"
 	p.cmd.RunE = func(_ *cobra.Command, args []string) error { return p.run(args) }
 	return p.cmd
 }
@@ -75,12 +78,12 @@ func (p *probe) run(args []string) error {
 		say(p.cmd, "warning: --system: the host is system %q, not %q", report.System, p.system)
 	}
 	for _, warning := range report.Warnings {
-		say(p.cmd, "warning: %s", printable(warning))
+		say(p.cmd, "warning: %s", brief.OneLine(warning))
 	}
-	if p.format == formatYAML {
+	if *p.format == output.YAML {
 		return p.printMachine(report)
 	}
-	return output.Print(p.cmd.OutOrStdout(), output.Format(p.format), report, printProbe)
+	return output.Print(p.cmd.OutOrStdout(), *p.format, report, printProbe)
 }
 
 func (p *probe) read(args []string) (err error) {
@@ -109,7 +112,6 @@ func (p *probe) read(args []string) (err error) {
 		}
 	}
 	ms.check("timeout", checkPositive(p.timeout))
-	ms.check("output", checkFormat(p.format))
 	// Nobody should type a password only to hear of another mistake.
 	if ms == nil || p.passwordFile != "-" {
 		p.endpoint.Password, err = p.readPassword()
@@ -154,7 +156,7 @@ func (p *probe) look(ctx context.Context) (report probeReport, err error) {
 	}
 	defer func() {
 		if err := session.Close(); err != nil {
-			say(p.cmd, "warning: the session stays open until the BMC ends it: %s", printable(err.Error()))
+			say(p.cmd, "warning: the session stays open until the BMC ends it: %s", brief.OneLine(err.Error()))
 		}
 	}()
 	system, err := session.System(ctx, p.system)
@@ -169,7 +171,7 @@ var probeTerms = strings.NewReplacer("set deviceID", "set --system", "turn on le
 
 func (p *probe) explain(ctx context.Context, err error) error {
 	certificate, refused := errors.AsType[*redfish.CertificateError](err)
-	text := printable(err.Error())
+	text := brief.OneLine(err.Error())
 	switch {
 	case refused && certificate.Pinned == "":
 		return fmt.Errorf("%s\nNo password was sent. If the BMC itself shows this fingerprint, add\n  --fingerprint %s\nor, to trust whoever answers at this address,\n  --insecure",
@@ -211,6 +213,6 @@ func printProbe(w io.Writer, r probeReport) {
 		{"Boot mode", r.BootMode},
 		{"Boot protocols", strings.Join(r.BootProtocols, ", ")},
 	} {
-		fmt.Fprintf(table, "%s:\t%s\n", field[0], cmp.Or(printable(field[1]), "none listed"))
+		fmt.Fprintf(table, "%s:\t%s\n", field[0], cmp.Or(brief.OneLine(field[1]), "none listed"))
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/ca"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/clusterconfig"
@@ -22,7 +23,7 @@ import (
 // caReport tells how far the fleet has followed.
 type caReport struct {
 	CAHash  enroll.Hash   `json:"caHash"`
-	Earlier []enroll.Hash `json:"earlier,omitempty"`
+	Earlier []enroll.Hash `json:"earlierCAHashes,omitempty"`
 	Hosts   int           `json:"hosts"`
 	// OnEarlierCA names the Machines whose hosts have not said that they know this CA.
 	OnEarlierCA []string `json:"onEarlierCA,omitempty"`
@@ -144,7 +145,7 @@ func retireCA(cmd *cobra.Command, c *cluster, kept keptCA, force bool) error {
 	}
 	if len(report.OnEarlierCA) > 0 && !force {
 		return fmt.Errorf("nothing was done, since these hosts may know only an earlier CA: %s\n"+
-			"Let them run until they have followed, or remove their Machines. With --force, each needs a visit", atMost(machinesShown, report.OnEarlierCA))
+			"Let them run until they have followed, or remove their Machines. With --force, each needs a visit", brief.AtMost(machinesShown, report.OnEarlierCA))
 	}
 	return c.storeCA(cmd.Context(), kept, ca.Retire(kept.secret.Data))
 }
@@ -155,7 +156,7 @@ func (c *cluster) surveyCA(ctx context.Context, kept keptCA) (caReport, error) {
 	if err != nil {
 		return r, err
 	}
-	machines, err := listAll(ctx, c, machinesResource, metav1.ListOptions{}, hasHost)
+	machines, err := listAll(ctx, c, machinesResource, metav1.ListOptions{}, mayHaveHost)
 	for _, m := range machines {
 		has := v1alpha3.AgentStatus{}
 		if r.Hosts++; m.Status.Agent != nil {
@@ -178,6 +179,6 @@ func printCA(w io.Writer, r caReport) {
 	}
 	fmt.Fprintf(w, "Hosts:    %d of %d have the present addresses and CAs\n", r.Hosts-len(r.Behind), r.Hosts)
 	if len(r.Behind) > 0 {
-		fmt.Fprintf(w, "Behind:   %s\n", atMost(machinesShown, r.Behind))
+		fmt.Fprintf(w, "Behind:   %s\n", brief.AtMost(machinesShown, r.Behind))
 	}
 }

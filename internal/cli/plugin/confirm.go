@@ -104,7 +104,7 @@ func (o *order) asAsked(then, now v1alpha3.Machine) bool {
 	if operation.OutOfBand(o.op.Spec.OperationKind) && (then.Generation != now.Generation || desiredVersion(&then) != desiredVersion(&now)) {
 		return false
 	}
-	return then.UID == now.UID && hasHost(&then) == hasHost(&now)
+	return then.UID == now.UID && mayHaveHost(&then) == mayHaveHost(&now)
 }
 
 // ask returns nil if the person at the terminal says yes.

@@ -38,7 +38,7 @@ func (c *cluster) discoverRanges(cmd *cobra.Command, config *clusterconfig.Confi
 	}
 	add := func(whose string, ranges []string, from string) {
 		if len(ranges) == 0 {
-			say(cmd, "Found no range of %s' addresses. If hosts use a proxy, give all ranges with --cluster-range.", whose)
+			say(cmd, "Found no range of %s' addresses. If hosts use a proxy, give all ranges with --cluster-cidr.", whose)
 			return
 		}
 		say(cmd, "Found %s at %s (%s).", whose, strings.Join(ranges, ", "), from)
@@ -66,7 +66,7 @@ func (c *cluster) serviceCIDRs(ctx context.Context) (ranges []string, err error)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
-		return nil, fmt.Errorf("look for the range of Services (or give --cluster-range): %w", err)
+		return nil, fmt.Errorf("look for the range of Services (or give --cluster-cidr): %w", err)
 	}
 	for _, item := range list.Items {
 		cidrs, _, _ := unstructured.NestedStringSlice(item.Object, "spec", "cidrs")

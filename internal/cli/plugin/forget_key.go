@@ -20,7 +20,7 @@ type forgotten struct {
 	Machine string `json:"machine"`
 	KeyHash string `json:"keyHash,omitempty"`
 	// Listed is the key that takes its place, if one was given.
-	Listed enroll.Hash `json:"listed,omitempty"`
+	Listed enroll.Hash `json:"ekHash,omitempty"`
 }
 
 func forgetKeyCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {

@@ -33,8 +33,8 @@ func FuzzArguments(f *testing.F) {
 				t.Errorf("the range %s is read back as %s (%v)", clean, again, err)
 			}
 		}
-		if _, commits := parseVersion(text); commits < 0 {
-			t.Errorf("%q is %d commits after its tag", text, commits)
+		if isOlder(text, text) {
+			t.Errorf("%q is older than itself", text)
 		}
 	})
 }

@@ -26,7 +26,7 @@ type registryFlags struct {
 
 func addRegistryFlags(cmd *cobra.Command) *registryFlags {
 	r := &registryFlags{}
-	cmd.Flags().StringSliceVar(&r.plainHTTP, "plain-http", nil, "a registry, as `HOST` or HOST:PORT, that needs no TLS (repeatable)")
+	cmd.Flags().StringSliceVar(&r.plainHTTP, "plain-http-registry", nil, "a registry, as `HOST` or HOST:PORT, that needs no TLS (repeatable)")
 	cmd.Flags().StringVar(&r.caFile, "extra-ca", "", "a PEM `file` of more CAs to trust for registries")
 	return r
 }
@@ -34,7 +34,7 @@ func addRegistryFlags(cmd *cobra.Command) *registryFlags {
 func (r *registryFlags) read(ms *mistakes) {
 	var err error
 	r.plain, err = oci.ParsePlainHosts(r.plainHTTP)
-	ms.check("plain-http", err)
+	ms.check("plain-http-registry", err)
 	if r.caFile != "" {
 		r.ca, err = readCertificates(r.caFile)
 		ms.check("extra-ca", err)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 func isMetalDeployment(o *unstructured.Unstructured) bool {
@@ -42,9 +43,7 @@ func (c *cluster) awaitMetal(cmd *cobra.Command, o *unstructured.Unstructured, s
 }
 
 func takesPods(n corev1.Node) bool {
-	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+	return vitals.IsReady(&n)
 }
 
 func printMetal(w io.Writer, r installReport) {

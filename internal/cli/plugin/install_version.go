@@ -2,11 +2,7 @@ package plugin
 
 import (
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
-
-	utilversion "k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/version"
@@ -41,23 +37,5 @@ func isOtherVersion(image string) bool {
 
 // isOlder is false where either is no version, such as "devel" or "latest".
 func isOlder(a, b string) bool {
-	releaseA, commitsA := parseVersion(a)
-	releaseB, commitsB := parseVersion(b)
-	if releaseA == nil || releaseB == nil {
-		return false
-	}
-	return releaseA.LessThan(releaseB) || releaseA.EqualTo(releaseB) && commitsA < commitsB
-}
-
-// described splits the output of `git describe`, whose suffix semantic versioning would put before the release.
-var described = regexp.MustCompile(`^(.*?)(?:-([0-9]+)-g[0-9a-f]+)?(?:-dirty)?$`)
-
-func parseVersion(text string) (release *utilversion.Version, commitsSince int) {
-	parts := described.FindStringSubmatch(text)
-	if parts == nil {
-		return nil, 0
-	}
-	release, _ = utilversion.ParseSemantic(parts[1])
-	commitsSince, _ = strconv.Atoi(parts[2])
-	return release, commitsSince
+	return a != version.Devel && version.Newer(b, a)
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 // machinesShown keeps a question on one screen.
@@ -140,5 +141,5 @@ func nameMachines(machines []v1alpha3.Machine) string {
 	for _, m := range machines {
 		names = append(names, m.Name)
 	}
-	return fmt.Sprintf("%d Machines (%s)", len(machines), atMost(machinesShown, names))
+	return fmt.Sprintf("%d Machines (%s)", len(machines), brief.AtMost(machinesShown, names))
 }

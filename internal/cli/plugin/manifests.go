@@ -21,7 +21,7 @@ func manifestsCommand() *cobra.Command {
 		Long: `Print the objects that install applies. The same flags always give the same output, and it holds no secret.
 
 No cluster is asked, so give --cluster-dns yourself, --cluster-domain unless it is ` + defaultDomain + `, and
---cluster-range if hosts use a proxy.`,
+--cluster-cidr if hosts use a proxy.`,
 		Example: `  kubectl berth manifests --endpoint https://berth.example.com:8443 --api-server https://k8s.example.com:6443 \
     --node-image registry.example.com/berth/node:v1.34.3 --cluster-dns 10.96.0.10 > berth.yaml`,
 		Args: cobra.NoArgs,

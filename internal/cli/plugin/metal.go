@@ -9,6 +9,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/operation"
 )
 
@@ -70,7 +71,7 @@ func (o *order) checkAble(machines []v1alpha3.Machine) error {
 			return err
 		}
 		// With a selector, Machines without a host are skipped.
-		if m.Spec.Netboot() != nil && !hasHost(m) && o.op.Spec.MachineRef != "" {
+		if m.Spec.Netboot() != nil && !mayHaveHost(m) && o.op.Spec.MachineRef != "" {
 			return fmt.Errorf("the host of Machine %s has no agent that could do this; to install it, run: %s", m.Name, o.kubectl("berth", "replace", m.Name))
 		}
 		return nil
@@ -82,7 +83,7 @@ func checkEach(machines []v1alpha3.Machine, check func(*v1alpha3.Machine) error)
 	var faults []string
 	for _, m := range machines {
 		if err := check(&m); err != nil {
-			faults = append(faults, printable(strings.ReplaceAll(err.Error(), "\n", "; ")))
+			faults = append(faults, brief.OneLine(strings.ReplaceAll(err.Error(), "\n", "; ")))
 		}
 	}
 	if len(faults) == 0 {

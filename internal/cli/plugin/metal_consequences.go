@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	metalorder "github.com/berth-project/berth/internal/metal/order"
 )
 
@@ -49,7 +50,7 @@ func (o *order) erasures(c *cluster, machines []v1alpha3.Machine) (lines []strin
 			if s.TargetDisk != "" {
 				target = disk(s.TargetDisk)
 			}
-			return printable(fmt.Sprintf("%s gets %s, by %s", target, s.Image, protocolNames[s.TargetBootProtocol()]))
+			return brief.OneLine(fmt.Sprintf("%s gets %s, by %s", target, s.Image, protocolNames[s.TargetBootProtocol()]))
 		})
 	}
 	groups := alike(func(target string) string { return target })

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 // nodesAskedSingly is a rack or two. Up to there, a request for each Node is cheaper than all pods of a large cluster.
@@ -23,14 +25,14 @@ func (o *order) undrained(c *cluster, machines []v1alpha3.Machine) []string {
 	}
 	busy, pods, err := c.busyNodes(o.cmd.Context(), names)
 	if err != nil {
-		return []string{"Nothing is drained, and it is not known whether pods run there: " + printable(err.Error())}
+		return []string{"Nothing is drained, and it is not known whether pods run there: " + brief.OneLine(err.Error())}
 	}
 	if len(busy) == 0 {
 		return nil
 	}
 	what, nodes := "Node "+busy[0]+" is Ready, and goes", busy[0]
 	if len(busy) > 1 {
-		what, nodes = fmt.Sprintf("%d Nodes (%s) are Ready, and go", len(busy), atMost(machinesShown, busy)), "NODE"
+		what, nodes = fmt.Sprintf("%d Nodes (%s) are Ready, and go", len(busy), brief.AtMost(machinesShown, busy)), "NODE"
 	}
 	return []string{
 		fmt.Sprintf("%s down UNDRAINED with %s, whatever their PodDisruptionBudgets say. To move them first:", what, count(pods, "pod")),
@@ -48,9 +50,7 @@ func (c *cluster) busyNodes(ctx context.Context, names []string) (busy []string,
 	}
 	podsOn := map[string]int{}
 	_, err = listAll(ctx, c, corev1.SchemeGroupVersion.WithResource("nodes"), options, func(n *corev1.Node) bool {
-		if slices.Contains(names, n.Name) && slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		}) {
+		if slices.Contains(names, n.Name) && vitals.IsReady(n) {
 			podsOn[n.Name] = 0
 		}
 		return false

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/cli/output"
@@ -71,7 +70,7 @@ func agentUpgradeCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 		Short: "Replace a host's agent, without restarting pods",
 		Long:  "Replace the agent with the controller's build, or with a download. If the new agent does not work, the old one returns.",
 		Example: `  kubectl berth agent-upgrade -l region=north --max-unavailable 20
-  kubectl berth agent-upgrade shop-17 --download-url https://files.example.com/berth`,
+  kubectl berth agent-upgrade shop-17 --agent-url https://files.example.com/berth`,
 	})
 	o.cmd.Flags().String(parameterFlags[operation.ParamDownloadURL], "", "`URL` of the new agent (default: the build that the controller serves)")
 	o.cmd.Flags().String(parameterFlags[operation.ParamSHA256], "", "`HASH` that the download must have; required with an http URL")
@@ -125,7 +124,7 @@ func (o *order) run(args []string) error {
 	if !o.noWait {
 		op, err = o.follow(ctx, c, op)
 	}
-	return errors.Join(err, printAs(o, op, func(w io.Writer) {
+	return errors.Join(err, output.Print(o.cmd.OutOrStdout(), *o.format, op, func(w io.Writer, op *v1alpha3.MachineOperation) {
 		if o.noWait {
 			fmt.Fprintln(w, operationRef(op))
 		} else if err == nil {
@@ -169,22 +168,10 @@ func (o *order) printManifest() error {
 	if err != nil {
 		return err
 	}
-	if o.format == formatText {
-		o.format = formatYAML
+	if *o.format == output.Text {
+		*o.format = output.YAML
 	}
-	return printAs(o, manifest, nil)
-}
-
-func printAs[T any](o *order, report T, text func(io.Writer)) error {
-	w := o.cmd.OutOrStdout()
-	if o.format != formatYAML {
-		return output.Print(w, output.Format(o.format), report, func(w io.Writer, _ T) { text(w) })
-	}
-	document, err := yaml.Marshal(report)
-	if err == nil {
-		_, err = w.Write(document)
-	}
-	return err
+	return output.Print(o.cmd.OutOrStdout(), *o.format, manifest, nil)
 }
 
 func printCompleted(w io.Writer, op *v1alpha3.MachineOperation) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,14 +17,11 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/operation"
 )
 
 const (
-	formatText = "text"
-	formatJSON = "json"
-	formatYAML = "yaml"
-
 	// defaultTTL lets somebody read on Monday what failed on Friday.
 	defaultTTL = 7 * 24 * time.Hour
 	ttlNever   = "never"
@@ -37,8 +33,8 @@ var parameterFlags = map[string]string{
 	operation.ParamDrainTimeout: "drain-timeout",
 	operation.ParamForce:        "force",
 	operation.ParamPurge:        "purge",
-	operation.ParamDownloadURL:  "download-url",
-	operation.ParamSHA256:       "sha256",
+	operation.ParamDownloadURL:  "agent-url",
+	operation.ParamSHA256:       "agent-sha256",
 
 	operation.ParamSettle:        "settle",
 	operation.ParamHealthTimeout: "health-timeout",
@@ -57,9 +53,11 @@ type order struct {
 	kube *genericclioptions.ConfigFlags
 	kind v1alpha3.OperationKind
 
-	selector, maxUnavailable, ttl, format        string
+	selector, maxUnavailable, ttl                string
 	startDeadline, timeout                       time.Duration
 	continueOnFailure, hard, noWait, dryRun, yes bool
+
+	format *output.Format
 
 	// read makes these of the flags.
 	op         *v1alpha3.MachineOperation
@@ -91,7 +89,7 @@ func newOrder(kube *genericclioptions.ConfigFlags, kind v1alpha3.OperationKind, 
 	f.BoolVar(&o.noWait, "no-wait", false, "create the operation, print its name and return")
 	f.DurationVar(&o.timeout, "timeout", 0, "stop waiting after this long; the operation goes on (default: wait until it ends)")
 	f.BoolVar(&o.dryRun, "dry-run", false, "print the operation's manifest, without asking or changing the cluster")
-	f.StringVarP(&o.format, "output", "o", formatText, "output `format`: text, json or yaml")
+	o.format = output.Flag(cmd)
 	f.BoolVarP(&o.yes, "yes", "y", false, "do destructive work without asking")
 	return o
 }
@@ -123,18 +121,22 @@ func (o *order) read(args []string, ms mistakes) error {
 	if o.noWait {
 		o.refuse(&ms, "has no effect with --no-wait", "timeout")
 	}
-	ms.check("output", checkFormat(o.format))
 
-	// The name is made here, since `kubectl apply` does not take generateName.
-	name := strings.TrimRight(fmt.Sprintf("%.54s", o.cmd.Name()+"-"+spec.MachineRef), ".-") + "-" + rand.String(8)
-	o.op = &v1alpha3.MachineOperation{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
-	o.op.SetGroupVersionKind(v1alpha3.GroupVersion.WithKind("MachineOperation"))
+	o.op = newOperation(o.cmd, spec)
 	return ms.err()
 }
 
-func checkFormat(format string) error {
-	if !slices.Contains([]string{formatText, formatJSON, formatYAML}, format) {
-		return errors.New("use text, json or yaml")
+// newOperation makes the name itself, since `kubectl apply` does not take generateName.
+func newOperation(cmd *cobra.Command, spec v1alpha3.MachineOperationSpec) *v1alpha3.MachineOperation {
+	name := strings.TrimRight(fmt.Sprintf("%.54s", cmd.Name()+"-"+spec.MachineRef), ".-") + "-" + rand.String(8)
+	op := &v1alpha3.MachineOperation{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
+	op.SetGroupVersionKind(v1alpha3.GroupVersion.WithKind("MachineOperation"))
+	return op
+}
+
+func checkMachineName(name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return fmt.Errorf("%.80q cannot be the name of a Machine; `kubectl get machines` lists them", name)
 	}
 	return nil
 }
@@ -164,8 +166,8 @@ func (o *order) readTarget(args []string, spec *v1alpha3.MachineOperationSpec, m
 		spec.ContinueOnFailure = o.continueOnFailure
 	case !bySelector && len(args) == 1:
 		spec.MachineRef = args[0]
-		if len(validation.IsDNS1123Subdomain(spec.MachineRef)) > 0 {
-			return fmt.Errorf("%.80q cannot be the name of a Machine; `kubectl get machines` lists them", args[0])
+		if err := checkMachineName(spec.MachineRef); err != nil {
+			return err
 		}
 		o.refuse(ms, "has no effect without --selector", "max-unavailable", "continue-on-failure")
 	default:

@@ -11,6 +11,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth-project/berth/internal/cli/versioncmd"
+	"github.com/berth-project/berth/internal/version"
 )
 
 // CompleterName is the name under which the plugin completes command lines for kubectl.
@@ -22,6 +23,7 @@ func Command() *cobra.Command {
 		Use:           "kubectl-berth",
 		Short:         "Turn Linux hosts into workers of this cluster",
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl berth"},
+		Version:       version.Get().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	})
@@ -37,6 +39,7 @@ func Command() *cobra.Command {
 		userDataCommand(kube), sshInstallCommand(kube), imagesCommand(kube), rolloutCommand(kube), nodeRepaveCommand(kube),
 		powerOnCommand(kube), powerOffCommand(kube), replaceCommand(kube), bmcCommand(kube),
 		approveCommand(kube), exportCommand(kube), forgetKeyCommand(kube), tpmCommand(kube), caCommand(kube), siteCommand(kube),
+		statusCommand(kube), supportBundleCommand(kube),
 	)
 	return root
 }

@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/operation"
 )
 
@@ -40,11 +39,11 @@ func (p *progress) show(op *v1alpha3.MachineOperation) {
 		}
 		if t.Phase == v1alpha3.OperationPhaseFailed {
 			p.ended[t.MachineRef] = true
-			p.keep(printable(t.MachineRef + " failed: " + t.Message))
+			p.keep(brief.OneLine(t.MachineRef + " failed: " + t.Message))
 		} else if t.Phase == v1alpha3.OperationPhaseComplete && op.Spec.OperationKind == v1alpha3.OperationAgentReset {
 			// This message tells where the host's data is.
 			p.ended[t.MachineRef] = true
-			p.keep(printable(t.MachineRef + ": " + t.Message))
+			p.keep(brief.OneLine(t.MachineRef + ": " + t.Message))
 		}
 	}
 	if !op.Status.IsTerminal() {
@@ -56,7 +55,7 @@ func (p *progress) show(op *v1alpha3.MachineOperation) {
 func (p *progress) outage(err error) {
 	const line = "Cannot follow it just now; trying again"
 	if p.line != line {
-		p.keep("warning: " + printable(err.Error()))
+		p.keep("warning: " + brief.OneLine(err.Error()))
 	}
 	p.set(line)
 }
@@ -122,7 +121,7 @@ func (p *progress) width() int {
 // summary puts an operation's status in one line.
 func summary(op *v1alpha3.MachineOperation) string {
 	s := op.Status
-	message := printable(cmp.Or(s.Message, string(s.Phase)))
+	message := brief.OneLine(cmp.Or(s.Message, string(s.Phase)))
 	switch {
 	case message == "" && op.Spec.MachineSelector != nil:
 		return "Waiting for the controller to start"
@@ -143,9 +142,4 @@ func summary(op *v1alpha3.MachineOperation) string {
 		}
 	}
 	return counts + ": " + message
-}
-
-// printable keeps what a host wrote on one line, and from steering the terminal.
-func printable(text string) string {
-	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
 }

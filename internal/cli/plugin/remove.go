@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
+	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/operation"
 )
 
@@ -32,8 +34,8 @@ type remover struct {
 
 // removal is the final operation, if one was needed, and what was deleted after it.
 type removal struct {
-	*v1alpha3.MachineOperation
-	Deleted []string `json:"deleted"`
+	Operation *v1alpha3.MachineOperation `json:"operation,omitempty"`
+	Deleted   []string                   `json:"deleted"`
 	// Revoked holds the hashes of the keys that --revoke has revoked.
 	Revoked []string `json:"revoked,omitempty"`
 }
@@ -105,18 +107,18 @@ func (r *remover) run(args []string) error {
 	}
 	var resetErr error
 	if !r.skipReset {
-		r.report.MachineOperation, resetErr = r.reset(c, slices.ContainsFunc(machines, func(m v1alpha3.Machine) bool { return hasHost(&m) }))
+		r.report.Operation, resetErr = r.reset(c, slices.ContainsFunc(machines, func(m v1alpha3.Machine) bool { return mayHaveHost(&m) }))
 	}
 	switch {
-	case resetErr != nil && r.report.MachineOperation == nil:
+	case resetErr != nil && r.report.Operation == nil:
 		return resetErr
 	case errors.Is(resetErr, errGoesOn):
 		err = errors.New("no Machine was deleted; run the same command again to finish")
 	default:
 		err = r.deleteAll(c, machines)
 	}
-	return errors.Join(resetErr, err, printAs(r.order, r.report, func(w io.Writer) {
-		if op := r.report.MachineOperation; op != nil && resetErr == nil {
+	return errors.Join(resetErr, err, output.Print(r.cmd.OutOrStdout(), *r.format, r.report, func(w io.Writer, _ removal) {
+		if op := r.report.Operation; op != nil && resetErr == nil {
 			printCompleted(w, op)
 		}
 		for _, key := range r.report.Revoked {
@@ -128,8 +130,8 @@ func (r *remover) run(args []string) error {
 	}))
 }
 
-// hasHost reports whether a host has enrolled as this Machine, and has not been reset since.
-func hasHost(m *v1alpha3.Machine) bool {
+// mayHaveHost is also true for a Machine that has lost its pin, whose host still runs.
+func mayHaveHost(m *v1alpha3.Machine) bool {
 	bootstrapped := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
 	return !m.WasReset() && (bootstrapped != nil || m.Status.Identity != nil)
 }
@@ -146,7 +148,7 @@ func (r *remover) plan(machines []v1alpha3.Machine) (lines []string) {
 	}
 	var hosted, empty []v1alpha3.Machine
 	for _, m := range machines {
-		if hasHost(&m) {
+		if mayHaveHost(&m) {
 			hosted = append(hosted, m)
 		} else {
 			empty = append(empty, m)
@@ -204,7 +206,7 @@ func (r *remover) underWay(c *cluster, needed bool) (*v1alpha3.MachineOperation,
 		}
 		if p, err := operation.Parse(r.kind, op.Spec.Parameters); needed && (err != nil || p != r.parameters) {
 			return nil, fmt.Errorf("nothing was done, since a reset with other parameters (%s) is under way. Give the same flags, or cancel it:\n  %s",
-				printable(labels.FormatLabels(op.Spec.Parameters)), r.kubectl("delete", operationRef(&op)))
+				brief.OneLine(labels.FormatLabels(op.Spec.Parameters)), r.kubectl("delete", operationRef(&op)))
 		}
 		return &op, nil
 	}
@@ -240,7 +242,7 @@ func (r *remover) deleteMachine(ctx context.Context, c *cluster, confirmed *v1al
 	}
 	only := metav1.Preconditions{UID: &m.UID}
 	if !r.skipReset {
-		if hasHost(m) {
+		if mayHaveHost(m) {
 			return errHasHost
 		}
 		// A host could join at any moment.

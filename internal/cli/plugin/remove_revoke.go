@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 func revocationPlan(machines []v1alpha3.Machine) []string {
@@ -73,7 +74,7 @@ func (c *cluster) shutOut(ctx context.Context, name string) ([]string, error) {
 		if condition := meta.FindStatusCondition(k.Status.Conditions, kind); condition == nil {
 			return nil, errors.New("no controller has acted on it; see that berth-controller runs")
 		} else if condition.Status != metav1.ConditionTrue {
-			return nil, errors.New(printable(condition.Message))
+			return nil, errors.New(brief.OneLine(condition.Message))
 		}
 	}
 	return k.Status.BarredNodes, nil

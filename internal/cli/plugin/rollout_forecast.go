@@ -107,7 +107,7 @@ type machinePlan struct {
 
 	// Disruption is empty if the host would not change.
 	Disruption v1alpha3.Disruption `json:"disruption"`
-	Changes    []plannedChange     `json:"changes,omitempty"`
+	Changes    []plannedChange     `json:"fieldChanges,omitempty"`
 	// Refusal is why the host would reject the version.
 	Refusal string   `json:"refusal,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
@@ -134,8 +134,8 @@ type plannedChange struct {
 
 // plannedWindow opens now if it is open.
 type plannedWindow struct {
-	Opens    time.Time `json:"opens"`
-	Closes   time.Time `json:"closes"`
+	Opens    time.Time `json:"opensAt"`
+	Closes   time.Time `json:"closesAt"`
 	TimeZone string    `json:"timeZone"`
 }
 

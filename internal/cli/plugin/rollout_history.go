@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cli/output"
 )
 
@@ -30,7 +31,7 @@ type historyReport struct {
 
 type historyEntry struct {
 	Version           int32     `json:"version"`
-	Created           time.Time `json:"created"`
+	Created           time.Time `json:"createdAt"`
 	Image             string    `json:"image"`
 	ImageDigest       string    `json:"imageDigest,omitempty"`
 	WhyUnpinned       string    `json:"whyUnpinned,omitempty"`
@@ -167,7 +168,7 @@ func (r historyReport) print(w io.Writer, now time.Time) {
 	for _, e := range r.Versions {
 		image, _, _ := strings.Cut(e.Image, "@")
 		fmt.Fprintf(table, "%d\t%s\t%s\t%d\t%s\t%s\t%.12s\t%s\n", e.Version, e.state(), age(e.Created, now), e.Machines,
-			cmp.Or(printable(e.KubernetesVersion), "-"), printable(image), cmp.Or(strings.TrimPrefix(e.ImageDigest, "sha256:"), "unpinned"),
+			cmp.Or(brief.OneLine(e.KubernetesVersion), "-"), brief.OneLine(image), cmp.Or(strings.TrimPrefix(e.ImageDigest, "sha256:"), "unpinned"),
 			cmp.Or(strings.Join(e.Changes, ", "), "-"))
 	}
 }
@@ -175,8 +176,8 @@ func (r historyReport) print(w io.Writer, now time.Time) {
 func (e historyEntry) print(w io.Writer, now time.Time) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "Version:\t%d\nState:\t%s\nCreated:\t%s (%s ago)\nMachines:\t%d\nKubernetes:\t%s\nImage:\t%s\nDigest:\t%s\n",
-		e.Version, e.state(), e.Created.Format(time.RFC3339), age(e.Created, now), e.Machines, cmp.Or(printable(e.KubernetesVersion), "-"),
-		printable(e.Image), cmp.Or(e.ImageDigest, strings.TrimSuffix("unpinned: "+printable(e.WhyUnpinned), ": ")))
+		e.Version, e.state(), e.Created.Format(time.RFC3339), age(e.Created, now), e.Machines, cmp.Or(brief.OneLine(e.KubernetesVersion), "-"),
+		brief.OneLine(e.Image), cmp.Or(e.ImageDigest, strings.TrimSuffix("unpinned: "+brief.OneLine(e.WhyUnpinned), ": ")))
 	if e.ComparedTo > 0 {
 		fmt.Fprintf(table, "Changed:\t%s (from version %d)\n", cmp.Or(strings.Join(e.Changes, ", "), "nothing"), e.ComparedTo)
 	}
@@ -192,7 +193,7 @@ func (e historyEntry) print(w io.Writer, now time.Time) {
 func indented(message string) string {
 	var lines []string
 	for line := range strings.Lines(message) {
-		if line = printable(line); line != "" {
+		if line = brief.OneLine(line); line != "" {
 			lines = append(lines, "  "+line)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/image/oci"
@@ -159,12 +160,12 @@ func printModules(w io.Writer, plans []modulePlan) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "KERNEL\tVERSION\tMODULE\tMACHINES\tSTATE\tIMAGE")
 	for _, p := range plans {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%s\n", p.Kernel, p.Version, p.Module, len(p.Machines), p.State, cmp.Or(printable(p.Image), "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%s\t%s\n", p.Kernel, p.Version, p.Module, len(p.Machines), p.State, cmp.Or(brief.OneLine(p.Image), "-"))
 	}
 	table.Flush()
 	for _, p := range plans {
 		if p.Message != "" {
-			fmt.Fprintf(w, "\n%s in %s: %s\n", p.Module, p.Version, printable(p.Message))
+			fmt.Fprintf(w, "\n%s in %s: %s\n", p.Module, p.Version, brief.OneLine(p.Message))
 		}
 	}
 }

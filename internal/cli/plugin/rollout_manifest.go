@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 const configurationKind = "MachineConfiguration"
@@ -58,7 +59,7 @@ func readProposals(cmd *cobra.Command, paths []string) ([]*proposal, error) {
 	}
 	var others []string
 	for kind, n := range r.skipped {
-		others = append(others, fmt.Sprintf("%d %.60s", n, printable(kind)))
+		others = append(others, fmt.Sprintf("%d %.60s", n, brief.OneLine(kind)))
 	}
 	if slices.Sort(others); len(others) > 0 {
 		say(cmd, "Skipped what is no %s: %s.", configurationKind, some(others))
@@ -89,7 +90,7 @@ func (r *manifestReader) file(path string, text []byte) {
 			err = r.object(document)
 		}
 		if err != nil {
-			r.faults = append(r.faults, fmt.Errorf("%s: %s", where, printable(err.Error())))
+			r.faults = append(r.faults, fmt.Errorf("%s: %s", where, brief.OneLine(err.Error())))
 		}
 	}
 }

@@ -16,10 +16,12 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/resolve"
 	"github.com/berth-project/berth/internal/rollout"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 type planReport struct {
@@ -61,7 +63,7 @@ The exit code is 1 if the manifest is not valid, if a host is sure to reject it,
 	}
 	format := output.Flag(cmd)
 	files := cmd.Flags().StringArrayP("file", "f", nil, "a `file` of YAML or JSON, up to 1 MiB, or - for standard input (repeatable)")
-	all := cmd.Flags().Bool("all", false, "name every Machine, and leave no row out")
+	all := cmd.Flags().Bool("full", false, "name every Machine, and leave no row out")
 	kernels := cmd.Flags().StringSlice("kernel", nil, "a kernel's `version`, as uname -r prints it, to find the modules' images for (repeatable)")
 	registries := addRegistryFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -127,7 +129,7 @@ func (c *cluster) plan(cmd *cobra.Command, proposals []*proposal, kernels []stri
 		return nil, err
 	}
 	if f.heard, err = c.heardNodes(ctx); err != nil {
-		report.Warnings = append(report.Warnings, "offline Machines cannot be told from others: "+printable(err.Error()))
+		report.Warnings = append(report.Warnings, "offline Machines cannot be told from others: "+brief.OneLine(err.Error()))
 	}
 	f.now = c.clock.now().Truncate(time.Second)
 	report.Now = f.now.UTC()
@@ -146,7 +148,7 @@ func (c *cluster) plan(cmd *cobra.Command, proposals []*proposal, kernels []stri
 	if slices.ContainsFunc(report.Machines, func(m machinePlan) bool { return m.Drains }) {
 		obstacles, err := c.obstacles(ctx)
 		if err != nil {
-			report.Warnings = append(report.Warnings, "PodDisruptionBudgets were not checked: "+printable(err.Error()))
+			report.Warnings = append(report.Warnings, "PodDisruptionBudgets were not checked: "+brief.OneLine(err.Error()))
 		}
 		for i := range report.Machines {
 			if m := &report.Machines[i]; m.Drains {
@@ -164,9 +166,7 @@ func (c *cluster) heardNodes(ctx context.Context) (map[string]bool, error) {
 	}
 	heard := map[string]bool{}
 	for _, n := range nodes {
-		heard[n.Name] = slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status != corev1.ConditionUnknown
-		})
+		heard[n.Name] = vitals.IsReady(&n) || vitals.Readiness(&n).Status == corev1.ConditionFalse
 	}
 	return heard, nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 // blocksShown keeps a plan on a few screens where Machines have many settings of their own.
@@ -47,7 +48,7 @@ func (r *planReport) printMachines(w io.Writer, all bool) {
 	blocks := groupBy(machines, machinePlan.describe)
 	for i, block := range blocks {
 		if i == blocksShown && !all {
-			fmt.Fprintf(w, "\n%d more groups of Machines are left out; --all shows them.\n", len(blocks)-i)
+			fmt.Fprintf(w, "\n%d more groups of Machines are left out; --full shows them.\n", len(blocks)-i)
 			break
 		}
 		var rows []row
@@ -95,7 +96,7 @@ func (p machinePlan) describe() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s, ", p.outcome())
 	const defaults = "no version"
-	if runs := cmp.Or(printable(p.Runs), defaults); p.Runs == p.WouldRun {
+	if runs := cmp.Or(brief.OneLine(p.Runs), defaults); p.Runs == p.WouldRun {
 		fmt.Fprintf(&text, "stays on %s", runs)
 	} else {
 		fmt.Fprintf(&text, "%s -> %s", runs, p.WouldRun)
@@ -119,12 +120,12 @@ func (p machinePlan) describe() string {
 		if c.Hidden {
 			cost, remark = "hidden", " (the host's own setting wins)"
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s -> %s%s\n", printable(c.Field), cost, cmp.Or(printable(c.From), unset), cmp.Or(printable(c.To), unset), remark)
+		fmt.Fprintf(table, "  %s\t%s\t%s -> %s%s\n", brief.OneLine(c.Field), cost, cmp.Or(brief.OneLine(c.From), unset), cmp.Or(brief.OneLine(c.To), unset), remark)
 	}
 	table.Flush()
 	for _, note := range append([]string{p.Refusal}, p.Notes...) {
 		if note != "" {
-			fmt.Fprintf(&text, "  %s\n", printable(note))
+			fmt.Fprintf(&text, "  %s\n", brief.OneLine(note))
 		}
 	}
 	return text.String()
@@ -146,7 +147,7 @@ func (p machinePlan) when(now time.Time) (text string, attention int) {
 		parts = append(parts, "offline: passed over until it is back")
 	}
 	if p.ScheduleFault != "" {
-		parts = append(parts, "never: "+printable(p.ScheduleFault))
+		parts = append(parts, "never: "+brief.OneLine(p.ScheduleFault))
 	}
 	attention = -len(parts)
 	const layout = "Mon 2 Jan 15:04"

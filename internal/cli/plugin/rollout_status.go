@@ -48,7 +48,7 @@ accepted, ends the wait at once. Ctrl-C stops only the waiting.`,
 	s, format := &statusRun{cmd: cmd}, output.Flag(cmd)
 	cmd.Flags().BoolVar(&s.noWait, "no-wait", false, "show how things stand now, and return")
 	cmd.Flags().DurationVar(&s.timeout, "timeout", 0, "stop waiting after this long; the rollout goes on (default: wait until it ends)")
-	cmd.Flags().BoolVar(&s.all, "all", false, "give each Machine a row of its own")
+	cmd.Flags().BoolVar(&s.all, "full", false, "give each Machine a row of its own")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := s.read(args); err != nil {
 			return err

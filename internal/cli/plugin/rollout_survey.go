@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/rollout"
 )
 
@@ -52,8 +53,8 @@ type machineStanding struct {
 	State     rollout.State `json:"state"`
 	Runs      string        `json:"runs"`
 	Desired   string        `json:"desired"`
-	Why       string        `json:"why"`
-	NextTry   time.Time     `json:"nextTry,omitzero"`
+	Why       string        `json:"message"`
+	NextTry   time.Time     `json:"nextTryAt,omitzero"`
 	Operation string        `json:"operation,omitempty"`
 }
 
@@ -163,7 +164,7 @@ func (l lineage) aboutToMove(found rollout.Report) bool {
 
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	return printable(line)
+	return brief.OneLine(line)
 }
 
 // summary names the Machines that are being updated, with what the first is at.
@@ -200,21 +201,16 @@ func (r rolloutReport) print(w io.Writer, all bool) {
 		why := firstLine(m.Why)
 		if m.State == rollout.Updated {
 			why = ""
-		} else if _, cause, _ := strings.Cut(why, ": "); m.State == rollout.Failed && cause != "" && strings.Contains(printable(r.Message), cause) {
+		} else if _, cause, _ := strings.Cut(why, ": "); m.State == rollout.Failed && cause != "" && strings.Contains(brief.OneLine(r.Message), cause) {
 			why = "see above"
 		} else if !m.NextTry.IsZero() {
 			why += "; next try " + m.NextTry.Format("Mon 2 Jan 15:04 MST")
 		}
-		rows = append(rows, row{m.Name, fmt.Sprintf("%s\t%s\t%s", m.State, cmp.Or(printable(m.Runs), "-"), why), slices.Index(statesByAttention, m.State)})
+		rows = append(rows, row{m.Name, fmt.Sprintf("%s\t%s\t%s", m.State, cmp.Or(brief.OneLine(m.Runs), "-"), why), slices.Index(statesByAttention, m.State)})
 	}
 	if len(rows) > 0 {
 		fmt.Fprintln(w)
 		printRows(w, "", "MACHINES\tSTATE\tRUNS\tWHY", rows, all)
 	}
-	if len(r.Next) > 0 {
-		fmt.Fprintln(w)
-	}
-	for _, step := range r.Next {
-		fmt.Fprintf(w, "To %s: %s\n", step.To, step.Run)
-	}
+	printNext(w, r.Next)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 )
 
 var errEditUnseen = errors.New("the controller has not yet seen the latest edit, which decides where an undo goes and could end it at once; " +
@@ -75,7 +76,7 @@ func (s *steering) goBack(number int32) error {
 	if undo := s.undo(); undo != nil && undo.To == number {
 		s.tell("%s already goes back to version %d.", s.Name, number)
 	} else {
-		s.tell("%s goes back to version %d (%s).", s.Name, number, printable(assign.ImageOf(v.Spec.Template)))
+		s.tell("%s goes back to version %d (%s).", s.Name, number, brief.OneLine(assign.ImageOf(v.Spec.Template)))
 		s.next.Undo = &v1alpha3.RolloutUndo{From: s.latest(), To: number}
 	}
 	if s.next.Paused {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/berth-project/berth/internal/brief"
 )
 
 const (
@@ -54,7 +56,7 @@ func printRows(w io.Writer, indent, header string, rows []row, all bool) {
 		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
 	}
 	if hidden > 0 {
-		fmt.Fprintf(w, "%sNot shown: %s; add --all.\n", indent, count(hidden, "Machine"))
+		fmt.Fprintf(w, "%sNot shown: %s; add --full.\n", indent, count(hidden, "Machine"))
 	}
 }
 
@@ -86,12 +88,4 @@ func count(n int, noun string) string {
 }
 
 // some gives "a, b, c and 7 more".
-func some(names []string) string { return atMost(namesInRow, names) }
-
-func atMost(n int, names []string) string {
-	text := strings.Join(names[:min(len(names), n)], ", ")
-	if more := len(names) - n; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
-}
+func some(names []string) string { return brief.AtMost(namesInRow, names) }

@@ -21,11 +21,11 @@ func TestRowsOfALargeFleetFitAScreen(t *testing.T) {
 	printRows(&text, "", "MACHINES\tSTATE", rows, false)
 	lines := strings.Split(strings.TrimSpace(text.String()), "\n")
 	if len(lines) != rowsShown+3 || !strings.HasPrefix(lines[1], "m4999 ") ||
-		lines[rowsShown+1] != "m0001, m0002, m0003 and 4946 more  updated" || lines[rowsShown+2] != "Not shown: 31 Machines; add --all." {
+		lines[rowsShown+1] != "m0001, m0002, m0003 and 4946 more  updated" || lines[rowsShown+2] != "Not shown: 31 Machines; add --full." {
 		t.Errorf("got\n%s", &text)
 	}
 	text.Reset()
 	if printRows(&text, "", "MACHINES\tSTATE", rows, true); strings.Count(text.String(), "\n") != 5001 {
-		t.Error("--all does not give each Machine a row")
+		t.Error("--full does not give each Machine a row")
 	}
 }

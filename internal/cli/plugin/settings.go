@@ -44,7 +44,7 @@ var hostSettings = []setting{
 		func(c *clusterconfig.Config) *bool { return &c.NoApprovalQueue }),
 	oneValue("credential-providers", "`FILE` with the kubelets' CredentialProviderConfig; every host can read it, so it must hold no secret",
 		readProviders, func(c *clusterconfig.Config) *[]node.CredentialProvider { return &c.CredentialProviders }),
-	manyValues("cluster-range", "`CIDR` of pods or Services, which hosts keep away from their proxies",
+	manyValues("cluster-cidr", "`CIDR` of pods or Services, which hosts keep away from their proxies",
 		cleanRange, func(c *clusterconfig.Config) *[]string { return &c.ClusterRanges }),
 	manyValues("cluster-dns", "`IP` of the cluster's DNS Service",
 		cleanDNSServer, func(c *clusterconfig.Config) *[]string { return &c.ClusterDNS }),

@@ -3,6 +3,7 @@ package plugin
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,6 +50,10 @@ var deploymentSettings = []setting{
 		node.CheckLabel, func(c *clusterconfig.Config) *map[string]string { return &c.Controller.NodeSelector }),
 	onOrOff("controller-on-berth-nodes", "let the controller run on Berth's own nodes, where root on the host can read its CA",
 		func(c *clusterconfig.Config) *bool { return &c.Controller.OnBerthNodes }),
+	oneValue("metrics-port", "`PORT` on which the controller's pods serve /metrics (default: 8080, and none with host-network)",
+		cleanPort, func(c *clusterconfig.Config) *uint16 { return &c.Controller.MetricsPort }),
+	oneValue("otlp-endpoint", "`URL` of an OpenTelemetry collector that takes the controller's traces by HTTP",
+		cleanCollector, func(c *clusterconfig.Config) *string { return &c.Controller.OTLPEndpoint }),
 }
 
 var installerSettings = []setting{
@@ -86,6 +91,13 @@ func (g givenSettings) checkController(c *clusterconfig.Config, ms *mistakes) {
 	case c.Controller.Expose == clusterconfig.HostNetwork && port < firstUnprivilegedPort:
 		ms.check(exposeFlag, fmt.Errorf("the controller is not root, so it cannot take port %d of its node; "+
 			"give an --endpoint with a port from %d, such as 8443", port, firstUnprivilegedPort))
+	}
+	taken := []uint16{8443, 8081}
+	if c.Controller.Expose == clusterconfig.HostNetwork {
+		taken = []uint16{c.ExposedPort()}
+	}
+	if port := c.Controller.MetricsPort; port != 0 && (port < firstUnprivilegedPort || slices.Contains(taken, port)) {
+		ms.check("metrics-port", fmt.Errorf("must be %d or higher, and none of %v, which the controller uses", firstUnprivilegedPort, taken))
 	}
 }
 
@@ -129,6 +141,13 @@ func cleanPort(text string) (uint16, error) {
 		return 0, fmt.Errorf("%q is not a port from 1 to 65535", text)
 	}
 	return uint16(port), nil
+}
+
+func cleanCollector(text string) (string, error) {
+	if u, err := url.Parse(text); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil {
+		return "", errors.New("must be a URL without a password, such as http://collector.monitoring:4318")
+	}
+	return text, nil
 }
 
 func checkAnnotation(key, _ string) error { return node.CheckLabel(strings.ToLower(key), "") }

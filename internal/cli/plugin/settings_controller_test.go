@@ -28,7 +28,7 @@ func TestSettingsThatDoNotGoTogether(t *testing.T) {
 		"--endpoint=https://a.test --ssh-key-namespace=keys":                   "applies only with --ssh-installer",
 		"--endpoint=https://a.test --ssh-key-namespace=berth-system":           "must not read",
 		"--endpoint=https://a.test --registry-mirror=mirror.test":              "REGISTRY=URL",
-		"--endpoint=https://a.test --cluster-range=10.0.0.1":                   "not a range",
+		"--endpoint=https://a.test --cluster-cidr=10.0.0.1":                    "not a range",
 	} {
 		if _, err := settle(t, minimal, strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%s: got %v, want %q", args, err, says)
@@ -56,7 +56,7 @@ func TestSettingsGetOneSpelling(t *testing.T) {
 		"\ufeff---\r\n" + strings.ReplaceAll(providersHeader, "\n", "\r\n") + "providers:\r\n- {name: p, matchImages: ['*.test']}\r\n---\r\n",
 		"{\n\t\"apiVersion\": \"kubelet.config.k8s.io/v1\", \"kind\": \"CredentialProviderConfig\",\n\t" + `"providers": [{"name": "p", "matchImages": ["*.test"]}]}`,
 	} {
-		got := settled(t, minimal, "--endpoint=https://a.test:30443", "--cluster-range=10.96.0.1/12,10.96.0.0/12", "--registry-mirror=*=M.test/",
+		got := settled(t, minimal, "--endpoint=https://a.test:30443", "--cluster-cidr=10.96.0.1/12,10.96.0.0/12", "--registry-mirror=*=M.test/",
 			"--controller-image=r.test:5000/c", providersFlag(t, text))
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)

@@ -8,6 +8,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/sshinstall"
 )
 
@@ -46,7 +47,7 @@ func (p *sshProgress) End(r sshinstall.Result) {
 }
 
 func (p *sshProgress) warn(err error) {
-	p.locked(func() { p.line.keep("warning: " + printable(err.Error())) })
+	p.locked(func() { p.line.keep("warning: " + brief.OneLine(err.Error())) })
 }
 
 func (p *sshProgress) set(machine, news string) {

@@ -71,10 +71,12 @@ func tokenListCommand(kube *genericclioptions.ConfigFlags) *cobra.Command {
 				say(cmd, "warning: %v", err)
 				continue
 			}
-			tokens = append(tokens, listedToken{ID: record.ID, State: state(record), Used: record.Used(), Spec: record.Spec})
+			listed := listedToken{ID: record.ID, State: state(record), Used: record.Used(), Spec: record.Spec}
+			listed.ExpiresAt = listed.ExpiresAt.UTC().Truncate(time.Second)
+			tokens = append(tokens, listed)
 		}
 		slices.SortStableFunc(tokens, func(a, b listedToken) int { return a.ExpiresAt.Compare(b.ExpiresAt) })
-		return output.Print(cmd.OutOrStdout(), *format, tokens, printTokens)
+		return output.Print(cmd.OutOrStdout(), *format, tokenList{tokens}, printTokens)
 	}
 	return cmd
 }
@@ -89,7 +91,12 @@ func state(r jointoken.Record) string {
 	return "Valid"
 }
 
-func printTokens(w io.Writer, tokens []listedToken) {
+type tokenList struct {
+	Tokens []listedToken `json:"tokens"`
+}
+
+func printTokens(w io.Writer, list tokenList) {
+	tokens := list.Tokens
 	if len(tokens) == 0 {
 		return
 	}

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/ekcert"
 	"github.com/berth-project/berth/internal/textfile"
@@ -53,7 +54,7 @@ func readCAs(cmd *cobra.Command, paths []string) (cas []*x509.Certificate, err e
 		}
 		found, err := ekcert.Parse(content)
 		if err != nil {
-			say(cmd, "Passing over what cannot be read in %s: %s", path, printable(err.Error()))
+			say(cmd, "Passing over what cannot be read in %s: %s", path, brief.OneLine(err.Error()))
 		}
 		for _, cert := range found {
 			if !cert.IsCA {
@@ -84,7 +85,7 @@ func (c *cluster) trustedMakers(cmd *cobra.Command) (cas []*x509.Certificate, ve
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		found, err := ekcert.Parse(files[name])
 		if cas = append(cas, found...); err != nil {
-			say(cmd, "The entry %s of ConfigMap %s: %s", name, cm.Name, printable(err.Error()))
+			say(cmd, "The entry %s of ConfigMap %s: %s", name, cm.Name, brief.OneLine(err.Error()))
 		}
 	}
 	return cas, cm.ResourceVersion, nil

@@ -13,6 +13,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/clusterconfig"
 )
@@ -65,7 +66,7 @@ its TPMs do not hold themselves. Running hosts are judged again within minutes. 
 			fmt.Fprintf(w, "Trusted CAs of TPM makers: %d\n", len(r.Trusted))
 			for _, subject := range r.Trusted {
 				if given == nil {
-					fmt.Fprintln(w, " ", printable(subject))
+					fmt.Fprintln(w, " ", brief.OneLine(subject))
 				}
 			}
 		})

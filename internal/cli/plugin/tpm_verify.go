@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/cli/output"
 	"github.com/berth-project/berth/internal/ekcert"
 	"github.com/berth-project/berth/internal/enroll"
@@ -52,7 +53,7 @@ any intermediates; "-" is standard input. With --ca, no cluster is asked.`,
 		}
 		certs, err := ekcert.Parse(content)
 		if err != nil {
-			return fmt.Errorf("%s: %s", args[0], printable(err.Error()))
+			return fmt.Errorf("%s: %s", args[0], brief.OneLine(err.Error()))
 		}
 		key, err := x509.MarshalPKIXPublicKey(certs[0].PublicKey)
 		if err != nil {
@@ -70,7 +71,7 @@ any intermediates; "-" is standard input. With --ca, no cluster is asked.`,
 				report.Chain = append(report.Chain, ca.Subject.String())
 			}
 		} else {
-			err = fmt.Errorf("not verified: %s", printable(err.Error()))
+			err = fmt.Errorf("not verified: %s", brief.OneLine(err.Error()))
 		}
 		return errors.Join(err, output.Print(cmd.OutOrStdout(), *format, report, printEK))
 	}
@@ -80,9 +81,9 @@ any intermediates; "-" is standard input. With --ca, no cluster is asked.`,
 func printEK(w io.Writer, r ekReport) {
 	fmt.Fprintf(w, "EK hash:      %s\nFingerprint:  %s\n", r.EKHash, r.Fingerprint)
 	if r.Manufacturer != "" {
-		fmt.Fprintf(w, "TPM:          %s\n", printable(r.Manufacturer+" "+r.Model))
+		fmt.Fprintf(w, "TPM:          %s\n", brief.OneLine(r.Manufacturer+" "+r.Model))
 	}
 	for _, subject := range r.Chain {
-		fmt.Fprintf(w, "Verified by:  %s\n", printable(subject))
+		fmt.Fprintf(w, "Verified by:  %s\n", brief.OneLine(subject))
 	}
 }

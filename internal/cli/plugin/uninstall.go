@@ -25,7 +25,7 @@ import (
 // namesShown keeps a refusal short in a cluster of thousands.
 const namesShown = 5
 
-var ownNamespaces = []string{clusterconfig.Namespace, clusterconfig.MachineNamespace, clusterconfig.MetalNamespace}
+var ownNamespaces = []string{clusterconfig.Namespace, clusterconfig.MachineNamespace, clusterconfig.MetalNamespace, clusterconfig.SupportNamespace}
 
 // deletion is the report of a command that deletes.
 type deletion struct {
@@ -132,6 +132,8 @@ func (c *cluster) lodgers(ctx context.Context, namespace string) (lines string, 
 	switch namespace {
 	case clusterconfig.MetalNamespace:
 		labels += "," + managedByLabel + "!=" + clusterconfig.MetalAccount
+	case clusterconfig.SupportNamespace:
+		labels += ",!" + clusterconfig.SupportBundleLabel
 	case clusterconfig.Namespace:
 		secrets = fmt.Sprintf("type!=%s,metadata.name!=%s,metadata.name!=%s", jointoken.SecretType, clusterconfig.CAName, controllerAccount.tokenSecret)
 		configMaps += fmt.Sprintf(",metadata.name!=%s,metadata.name!=%s,metadata.name!=%s", clusterconfig.CAName, clusterconfig.ConfigMap, clusterconfig.PodRanges)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -125,7 +126,7 @@ func (r reconciler) choose(ctx context.Context, m *v1alpha3.Machine) (assign.Cho
 func statusFor(m *v1alpha3.Machine, choice assign.Choice) (status v1alpha3.MachineStatus, changed bool) {
 	pending := metav1.Condition{
 		Type: v1alpha3.MachineConditionConfigurationPending, Status: metav1.ConditionTrue,
-		Reason: choice.Reason, Message: fleet.Clip(choice.Message, 1000), ObservedGeneration: m.Generation,
+		Reason: choice.Reason, Message: brief.Clip(choice.Message, 1000), ObservedGeneration: m.Generation,
 	}
 	if v := choice.Version; v != nil {
 		pending.Status = metav1.ConditionFalse

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -59,7 +60,7 @@ func (r counts) Reconcile(ctx context.Context, p *v1alpha3.TrustPolicy) (ctrl.Re
 	accepted := metav1.Condition{Type: v1alpha3.TrustPolicyConditionAccepted, Status: metav1.ConditionTrue, Reason: "Valid", ObservedGeneration: p.Generation}
 	var machines v1alpha3.MachineList
 	if selector, err := metav1.LabelSelectorAsSelector(&p.Spec.MachineSelector); err != nil {
-		accepted.Status, accepted.Reason, accepted.Message = metav1.ConditionFalse, "InvalidSelector", fleet.Clip("it selects nothing: "+err.Error(), 2000)
+		accepted.Status, accepted.Reason, accepted.Message = metav1.ConditionFalse, "InvalidSelector", brief.Clip("it selects nothing: "+err.Error(), 2000)
 	} else if err := r.client.List(ctx, &machines, client.MatchingLabelsSelector{Selector: selector}, client.UnsafeDisableDeepCopy); err != nil {
 		return ctrl.Result{}, err
 	}

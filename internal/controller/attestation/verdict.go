@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/trust"
 )
@@ -81,9 +82,9 @@ func judge(policies []v1alpha3.TrustPolicy, m *v1alpha3.Machine, now time.Time) 
 	case unknown != "":
 		c.Status, c.Reason, c.Message = metav1.ConditionUnknown, "NoEvidence", unknown
 	case len(failures) > 0:
-		c.Status, c.Reason, c.Message = metav1.ConditionFalse, reason, fleet.Clip("fails "+strings.Join(failures, ". Fails "), 2000)
+		c.Status, c.Reason, c.Message = metav1.ConditionFalse, reason, brief.Clip("fails "+strings.Join(failures, ". Fails "), 2000)
 	default:
-		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Passed", "passes "+fleet.Some(v.passed)
+		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Passed", "passes "+brief.Some(v.passed)
 	}
 	v.condition = c
 	return v

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
@@ -38,7 +39,7 @@ type verdict struct {
 }
 
 func fail(reason, format string, args ...any) verdict {
-	return verdict{phase: v1alpha3.OperationPhaseFailed, reason: reason, message: fleet.Clip(fmt.Sprintf(format, args...), 2000)}
+	return verdict{phase: v1alpha3.OperationPhaseFailed, reason: reason, message: brief.Clip(fmt.Sprintf(format, args...), 2000)}
 }
 
 // judge weighs an operation that is not over. m is nil if its Machine does not exist.

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -89,7 +90,7 @@ func (r orders) Reconcile(ctx context.Context, op *v1alpha3.MachineOperation) (c
 			ctrl.LoggerFrom(ctx).Error(err, "cannot remove the Node of a host that was reset", "machine", op.Spec.MachineRef)
 			return ctrl.Result{RequeueAfter: retry}, nil
 		}
-		outcome = kept("RemovalRefused", fleet.Clip(fmt.Sprintf("gave up after %s, so delete the Node yourself: %v", patience, err), 1000))
+		outcome = kept("RemovalRefused", brief.Clip(fmt.Sprintf("gave up after %s, so delete the Node yourself: %v", patience, err), 1000))
 	}
 	outcome.Type = v1alpha3.MachineOperationConditionNodeRemoved
 	return ctrl.Result{}, fleet.IgnoreStale(fleet.ApplyOperationCondition(ctx, r.client, op, "departure", outcome))

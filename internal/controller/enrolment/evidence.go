@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/bootlog"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/trust"
@@ -44,7 +45,7 @@ func shown(text string, limit int) string {
 			return '?'
 		}
 		return r
-	}, fleet.Clip(text, limit))
+	}, brief.Clip(text, limit))
 }
 
 // record puts the evidence on the Machine to which its key is pinned.

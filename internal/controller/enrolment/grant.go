@@ -38,9 +38,12 @@ func (s *server) grant(ctx context.Context, a *attempt, req enroll.GrantRequest)
 	queue, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
 	if s.working.Acquire(queue, 1) != nil {
-		return g, refuse(enroll.ReasonRateLimited, "the controller is busy with other hosts; try again shortly")
+		no := refuse(enroll.ReasonRateLimited, "the controller is busy with other hosts; try again shortly")
+		no.RetryAfterSeconds = s.diary.book(time.Now())
+		return g, no
 	}
 	defer s.working.Release(1)
+	defer s.diary.served(time.Now())
 
 	trusted, err := s.trustedMakers(ctx)
 	if err != nil {

@@ -18,7 +18,7 @@ const (
 	// The whole of such a fleet may ask at once, from as many addresses.
 	totalRate  = 500
 	totalBurst = 10000
-	retryAfter = "5"
+	retryAfter = 5
 
 	// Requests in progress may hold bodyBudget bytes together, beyond freeBody each. Only an event log is larger.
 	freeBody         = 16 << 10
@@ -32,6 +32,9 @@ const (
 	maxSourceWaiting = 100
 	maxMACs          = 8
 
+	// The oldest support bundles make room, so that they never take up more than about 100 MB of the cluster's store.
+	maxSupportBundles = 100
+
 	// Each takes some 55 KB. Hosts beyond that wait in the kernel, or come back.
 	maxConnections = 2048
 	maxHeader      = 16 << 10
@@ -41,6 +44,8 @@ const (
 	maxWorking   = 32
 	queueTimeout = 5 * time.Second
 	workTimeout  = 20 * time.Second
+	// furthestAppointment is how far ahead a host that finds no room may be told to come back.
+	furthestAppointment = 10 * time.Minute
 
 	// A host fetches up to four small files before it joins, and 5,000 behind one address may boot at once.
 	fileRate  = 500
@@ -62,12 +67,13 @@ type limits struct {
 	total   *rate.Limiter
 	bodies  *shares
 	working *semaphore.Weighted
+	diary   *diary
 }
 
 func newLimits() limits {
 	return limits{
 		sources: newBuckets(sourceRate, sourceBurst), total: rate.NewLimiter(totalRate, totalBurst),
-		bodies: newShares(bodyBudget, sourceBodyBudget), working: semaphore.NewWeighted(maxWorking),
+		bodies: newShares(bodyBudget, sourceBodyBudget), working: semaphore.NewWeighted(maxWorking), diary: &diary{},
 	}
 }
 

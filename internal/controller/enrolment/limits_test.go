@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -81,4 +82,23 @@ func TestLargeRequestsShareABudgetAndLeaveRoomForSmallOnes(t *testing.T) {
 			t.Errorf("once the others have ended: %s", w.Body)
 		}
 	})
+}
+
+func TestAppointmentsFollowThePaceOfGrants(t *testing.T) {
+	d, now := &diary{takes: maxWorking * time.Second / 10}, time.Now()
+	perSecond := map[int]int{}
+	for range 1000 {
+		perSecond[d.book(now)]++
+	}
+	if len(perSecond) != 101 || perSecond[50] != 10 {
+		t.Errorf("at ten a second, a thousand hosts come back in %d seconds, %d of them in the fiftieth", len(perSecond), perSecond[50])
+	}
+	for range 100_000 {
+		if wait := d.book(now); wait > int(furthestAppointment.Seconds())+1 {
+			t.Fatalf("one is put off for %d s", wait)
+		}
+	}
+	if wait := d.book(now.Add(furthestAppointment)); wait != 1 {
+		t.Errorf("after the rush, one waits for %d s", wait)
+	}
 }

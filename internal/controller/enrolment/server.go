@@ -4,6 +4,7 @@ package enrolment
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -14,9 +15,12 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -24,6 +28,7 @@ import (
 	"github.com/berth-project/berth/internal/ca"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/telemetry"
 )
 
 type server struct {
@@ -52,6 +57,7 @@ func Add(mgr ctrl.Manager, port Port, agents Agents, authority func() (ca.Trust,
 	routes := http.NewServeMux()
 	routes.Handle("POST "+enroll.ChallengePath, route(s, s.challenge))
 	routes.Handle("POST "+enroll.GrantPath, route(s, s.grant))
+	routes.HandleFunc("PUT "+enroll.SupportBundlePath+"{operation}", s.takeSupportBundle)
 	addPublic(routes, s, agents)
 	routes.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusNotFound, refuse(enroll.ReasonBadRequest, "this is berth-controller; give its URL, without a path, to `berth join`"))
@@ -101,7 +107,7 @@ func (s *server) certificate(ctx context.Context) (*tls.Certificate, error) {
 // route gives a step of the protocol its limits, its encoding and its one exit for errors.
 func route[Req, Resp any](s *server, step func(context.Context, *attempt, Req) (Resp, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		a := &attempt{source: r.RemoteAddr}
+		a, began := &attempt{source: r.RemoteAddr}, time.Now()
 		var req Req
 		var resp Resp
 		body := &metered{body: http.MaxBytesReader(w, r.Body, enroll.MaxBody), budget: s.bodies, source: network(r.RemoteAddr)}
@@ -111,30 +117,49 @@ func route[Req, Resp any](s *server, step func(context.Context, *attempt, Req) (
 			// A host that hangs up does not cut its admission short.
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
 			defer cancel()
+			ctx, span := telemetry.Tracer().Start(ctx, r.Pattern, trace.WithSpanKind(trace.SpanKindServer))
 			resp, err = step(ctx, a, req)
+			span.SetAttributes(attribute.String("berth.machine", a.name))
+			telemetry.End(span, err)
 		}
+		count(r.URL.Path, began, err)
 		if err == nil {
 			reply(w, http.StatusOK, resp)
 			return
 		}
-		no, refused := errors.AsType[*enroll.Refusal](err)
-		if !refused {
-			no = refuse(enroll.ReasonUnavailable, "the controller cannot finish this request (%v); if this lasts, see its log", err)
-		}
-		s.report.refused(a, no)
-		if no.Reason == enroll.ReasonRateLimited || no.Reason == enroll.ReasonUnavailable {
-			w.Header().Set("Retry-After", retryAfter)
-		}
-		reply(w, httpStatus(no.Reason), no)
+		s.turnAway(w, a, err)
 	}
 }
 
-func (s *server) read(source string, from io.Reader, into any) error {
+func asRefusal(err error) *enroll.Refusal {
+	if no, refused := errors.AsType[*enroll.Refusal](err); refused {
+		return no
+	}
+	return refuse(enroll.ReasonUnavailable, "the controller cannot finish this request (%v); if this lasts, see its log", err)
+}
+
+func (s *server) turnAway(w http.ResponseWriter, a *attempt, err error) {
+	no := asRefusal(err)
+	s.report.refused(a, no)
+	if no.Reason == enroll.ReasonRateLimited || no.Reason == enroll.ReasonUnavailable {
+		w.Header().Set("Retry-After", strconv.Itoa(cmp.Or(no.RetryAfterSeconds, retryAfter)))
+	}
+	reply(w, httpStatus(no.Reason), no)
+}
+
+func (s *server) allow(source string) error {
 	if !s.sources.allow(network(source)) {
 		return refuse(enroll.ReasonRateLimited, "more than %d requests a second come from this address; try again shortly", sourceRate)
 	}
 	if !s.total.Allow() {
 		return refuse(enroll.ReasonRateLimited, "more than %d requests a second arrive in all; try again shortly", totalRate)
+	}
+	return nil
+}
+
+func (s *server) read(source string, from io.Reader, into any) error {
+	if err := s.allow(source); err != nil {
+		return err
 	}
 	body, err := io.ReadAll(from)
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
@@ -114,7 +115,7 @@ func (r *reconciler) begin(ctx context.Context, parent *v1alpha3.MachineOperatio
 	case errors.Is(err, errNoMatch) && age < fleet.SameBreath:
 		return nil
 	case errors.Is(err, errNoMatch):
-		return r.fail(ctx, parent, reasonNoMachines, err)
+		return r.fail(ctx, parent, reasonNoTargets, err)
 	case errors.Is(err, errTooMany):
 		return r.fail(ctx, parent, reasonTooMany, err)
 	case err != nil:
@@ -182,7 +183,7 @@ func (r *reconciler) carryOut(ctx context.Context, own rollout, d decision) (obs
 				ctrl.LoggerFrom(ctx).Error(err, "cannot create a child operation", "machine", m.name)
 				break
 			}
-			return obstacle{reasonChildRefused, fleet.Clip(fmt.Sprintf("cannot create the operation for %s: %v", m.name, err), 1000)}, nil
+			return obstacle{reasonChildRefused, brief.Clip(fmt.Sprintf("cannot create the operation for %s: %v", m.name, err), 1000)}, nil
 		}
 		m.turn = running
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
 	rules "github.com/berth-project/berth/internal/rollout"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 // byFamily indexes children by their parent's UID, and the parents that are not over under openParents.
@@ -124,14 +125,14 @@ func (r *reconciler) hostOf(ctx context.Context, from client.Reader, of member, 
 		return absent, nil
 	}
 	n, err := fleet.NodeOf(ctx, from, m)
-	if n == nil || fleet.Readiness(n).Status != corev1.ConditionTrue || meta.IsStatusConditionFalse(m.Status.Conditions, v1alpha3.MachineConditionNodeHealthy) {
+	if n == nil || !vitals.IsReady(n) || meta.IsStatusConditionFalse(m.Status.Conditions, v1alpha3.MachineConditionNodeHealthy) {
 		return down, err
 	}
 	if !operation.BareMetal(m) {
 		return up, nil
 	}
 	ops, err := fleet.OutOfBandOperations(ctx, r.client, m)
-	if now := time.Now(); slices.ContainsFunc(ops, func(op v1alpha3.MachineOperation) bool { return outdates(&op, fleet.Readiness(n), now) }) {
+	if now := time.Now(); slices.ContainsFunc(ops, func(op v1alpha3.MachineOperation) bool { return outdates(&op, vitals.Readiness(n), now) }) {
 		return down, err
 	}
 	return up, err

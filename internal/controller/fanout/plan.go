@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/dispatch"
-	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
 	rules "github.com/berth-project/berth/internal/rollout"
 )
@@ -176,7 +176,7 @@ func plan(r rollout, neighbours []rollout) (d decision) {
 	case full != nil:
 		d.obstacle = full.obstacle(full == budgets[0])
 	case len(busy) > 0:
-		d.obstacle = obstacle{reasonOtherOperations, "waiting for other operations on " + fleet.Some(busy)}
+		d.obstacle = obstacle{reasonOtherOperations, "waiting for other operations on " + brief.Some(busy)}
 	default:
 		// Machines without a host come last, which gives them the longest time to get one.
 		for i, m := range r.members {
@@ -193,7 +193,7 @@ func (b *budget) obstacle(own bool) obstacle {
 	if !own {
 		whose += " of operation " + b.parent + ", which selects some of the same Machines,"
 	}
-	names := fleet.Some(slices.Sorted(maps.Keys(b.used)))
+	names := brief.Some(slices.Sorted(maps.Keys(b.used)))
 	if b.transient {
 		return obstacle{reasonOtherOperations, fmt.Sprintf("waiting for other operations: %s is used up by %s", whose, names)}
 	}

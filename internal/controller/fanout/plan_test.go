@@ -174,7 +174,7 @@ func TestParentsKeepToTheirBudgetsAndEnd(t *testing.T) {
 			}
 		})
 	}
-	for _, reason := range []string{v1alpha3.ReasonSucceeded, reasonMachinesFailed, reasonBlockedTooLong, reasonNoMachines} {
+	for _, reason := range []string{v1alpha3.ReasonSucceeded, reasonTargetsFailed, reasonBlockedTooLong, reasonNoTargets} {
 		if outcomes[reason] == 0 {
 			t.Errorf("no parent ended with %s: %v", reason, outcomes)
 		}

@@ -10,17 +10,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
-	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/operation"
 )
 
 // The reasons of a parent's Completed condition.
 const (
 	reasonInvalidSelector = "InvalidSelector"
-	reasonNoMachines      = "NoMachines"
+	reasonNoTargets       = "NoTargets"
 	reasonTooMany         = "TooManyMachines"
 	reasonRecordLost      = "RecordLost"
-	reasonMachinesFailed  = "MachinesFailed"
+	reasonTargetsFailed   = "TargetsFailed"
 	reasonBlockedTooLong  = "BlockedTooLong"
 )
 
@@ -33,7 +33,7 @@ const (
 
 // conclude gives a status its phase and all that follows from it.
 func conclude(s v1alpha3.MachineOperationStatus, phase v1alpha3.OperationPhase, reason, message string, now time.Time) v1alpha3.MachineOperationStatus {
-	s.Phase, s.Message, s.Conditions = phase, fleet.Clip(message, 2000), slices.Clone(s.Conditions)
+	s.Phase, s.Message, s.Conditions = phase, brief.Clip(message, 2000), slices.Clone(s.Conditions)
 	completed := metav1.Condition{
 		Type: v1alpha3.MachineOperationConditionCompleted, Status: metav1.ConditionFalse,
 		Reason: reason, Message: s.Message, LastTransitionTime: metav1.NewTime(now),
@@ -118,21 +118,21 @@ func (r rollout) outcome(s v1alpha3.MachineOperationStatus) (phase v1alpha3.Oper
 	n := s.Machines
 	switch {
 	case n.Running > 0:
-		return v1alpha3.OperationPhaseInProgress, v1alpha3.ReasonInProgress, "working on " + fleet.Some(r.at(running))
+		return v1alpha3.OperationPhaseInProgress, v1alpha3.ReasonInProgress, "working on " + brief.Some(r.at(running))
 	case n.Waiting > 0:
 		return v1alpha3.OperationPhaseInProgress, v1alpha3.ReasonInProgress, "choosing the next Machine"
 	case n.Failed > 0:
-		message = fmt.Sprintf("%d of %d Machines failed (%s)", n.Failed, n.Total, fleet.Some(r.at(failed)))
+		message = fmt.Sprintf("%d of %d Machines failed (%s)", n.Failed, n.Total, brief.Some(r.at(failed)))
 		if why := r.whyStopped(); why != "" && n.Skipped > 0 {
 			message += fmt.Sprintf("; %s, with %d left alone", why, n.Skipped)
 		}
-		return v1alpha3.OperationPhaseFailed, reasonMachinesFailed, message + "; " + s.Targets[0].MachineRef + ": " + s.Targets[0].Message
+		return v1alpha3.OperationPhaseFailed, reasonTargetsFailed, message + "; " + s.Targets[0].MachineRef + ": " + s.Targets[0].Message
 	case n.Complete == 0:
-		return v1alpha3.OperationPhaseFailed, reasonNoMachines, "none of the selected Machines has a host: " + fleet.Some(r.at(skipped))
+		return v1alpha3.OperationPhaseFailed, reasonNoTargets, "none of the selected Machines has a host: " + brief.Some(r.at(skipped))
 	}
 	message = fmt.Sprintf("done on %d of %d Machines", n.Complete, n.Total)
 	if n.Skipped > 0 {
-		message += "; skipped for want of a host: " + fleet.Some(r.at(skipped))
+		message += "; skipped for want of a host: " + brief.Some(r.at(skipped))
 	}
 	return v1alpha3.OperationPhaseComplete, v1alpha3.ReasonSucceeded, message
 }
@@ -203,7 +203,7 @@ func (r rollout) result(m member) v1alpha3.MachineOperationTargetStatus {
 		}
 	}
 	if m.child != nil && m.child.Status.Phase == t.Phase {
-		t.Message = fleet.Clip(m.child.Status.Message, maxTargetMessage)
+		t.Message = brief.Clip(m.child.Status.Message, maxTargetMessage)
 		t.StartedAt, t.CompletedAt = m.child.Status.StartedAt.DeepCopy(), m.child.Status.CompletedAt.DeepCopy()
 	}
 	return t

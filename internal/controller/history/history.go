@@ -1,4 +1,4 @@
-// Package history records the start and end of each operation as Events and in the log, since agents cannot. It goes
+// Package history records the start and end of each operation as Events, log lines, metrics and traces. It goes
 // by the changes that the leader sees, so it also catches an operation that is deleted the moment it ends.
 package history
 
@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
-	"github.com/berth-project/berth/internal/fleet"
 )
 
 type entry struct{ kind, reason, note string }
@@ -21,10 +21,18 @@ type entry struct{ kind, reason, note string }
 // Add runs this concern on the leader.
 func Add(mgr ctrl.Manager) error {
 	events, log := mgr.GetEventRecorder(clusterconfig.ControllerAccount), mgr.GetLogger().WithName("history")
+	running := timings{}
+	forget := func(gone any) {
+		if unknown, ok := gone.(toolscache.DeletedFinalStateUnknown); ok {
+			gone = unknown.Obj
+		}
+		delete(running, gone.(*v1alpha3.MachineOperation).UID)
+	}
 	record := func(before, after any) {
 		op := after.(*v1alpha3.MachineOperation)
+		running.see(before.(*v1alpha3.MachineOperation), op)
 		for _, e := range entries(before.(*v1alpha3.MachineOperation), op) {
-			note := fleet.Clip(e.note, 1000)
+			note := brief.Clip(e.note, 1000)
 			events.Eventf(op, nil, e.kind, e.reason, string(op.Spec.OperationKind), "%s", note)
 			log.Info(note, "operation", op.Name)
 		}
@@ -32,7 +40,7 @@ func Add(mgr ctrl.Manager) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		informer, err := mgr.GetCache().GetInformer(ctx, &v1alpha3.MachineOperation{})
 		if err == nil {
-			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: record})
+			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: record, DeleteFunc: forget})
 		}
 		return err
 	}))

@@ -17,6 +17,7 @@ import (
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/node"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 // These record what came from the Machine. Field ownership cannot: the kubelet co-owns the labels that it registered
@@ -101,7 +102,7 @@ func setTaints(n *corev1.Node, m *v1alpha3.Machine, all fleet.Wanted) {
 	applied := strings.Fields(text)
 	// A new Node was registered with the spec's taints. One that it lacks was either removed by its owner or added to
 	// the spec during the join; the latter needs an edited spec, and the former is unlikely before the Node is Ready.
-	if !seen && (m.Generation == 1 || fleet.Readiness(n).Status == corev1.ConditionTrue) {
+	if !seen && (m.Generation == 1 || vitals.IsReady(n)) {
 		applied = wanted
 		// That holds for a version's taints only if it is the version that the host says it runs.
 		if said := m.Status.Configuration; said == nil || said.VersionName != n.Annotations[v1alpha3.AnnotationConfigurationVersion] {

@@ -12,33 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/internal/vitals"
 )
-
-// The reasons of the Ready condition, until the Node has first been Ready.
-const (
-	reasonKeyRevoked      = "KeyRevoked"
-	reasonNoHost          = "NoHost"
-	reasonProvisioning    = "Provisioning"
-	reasonBootstrapFailed = "BootstrapFailed"
-	reasonJoining         = "Joining"
-	reasonReset           = "Reset"
-)
-
-// The reasons from then on. They are the only memory that the Node has been Ready.
-const (
-	reasonNodeReady     = "NodeReady"
-	reasonHostUnhealthy = "HostUnhealthy"
-	reasonHostSilent    = "HostSilent"
-	reasonNodeNotReady  = "NodeNotReady"
-	reasonNodeDeleted   = "NodeDeleted"
-	reasonRebooting     = "Rebooting"
-	reasonReplacing     = "Replacing"
-)
-
-var onceReady = []string{reasonNodeReady, reasonHostUnhealthy, reasonHostSilent, reasonNodeNotReady, reasonNodeDeleted, reasonRebooting, reasonReplacing}
 
 type verdict struct {
 	phase           v1alpha3.MachinePhase
@@ -48,57 +27,68 @@ type verdict struct {
 // judge finds the phase and its root cause. n is nil if the Machine has no Node.
 func judge(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	agent := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped)
-	ready := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionReady)
 	switch {
 	case m.IsRevoked():
-		return verdict{v1alpha3.MachinePhaseFailed, reasonKeyRevoked, meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionRevoked).Message}
+		return verdict{v1alpha3.MachinePhaseFailed, v1alpha3.ReasonKeyRevoked, meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionRevoked).Message}
 	case fleet.KeyHash(m) == "":
 		if _, err := enroll.NormalizeName(m.Name); err != nil {
-			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host can enrol: " + err.Error()}
+			return verdict{v1alpha3.MachinePhasePending, v1alpha3.ReasonNoHost, "no host can enrol: " + err.Error()}
 		}
 		if ssh := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionSSHReachable); ssh != nil && m.Spec.SSH != nil {
-			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; SSH: " + ssh.Message}
+			return verdict{v1alpha3.MachinePhasePending, v1alpha3.ReasonNoHost, "no host has enrolled; SSH: " + ssh.Message}
 		}
 		if operation.BareMetal(m) {
-			return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; to erase its disk and install it, run `kubectl berth replace " + m.Name + "`"}
+			return verdict{v1alpha3.MachinePhasePending, v1alpha3.ReasonNoHost, "no host has enrolled; to erase its disk and install it, run `kubectl berth replace " + m.Name + "`"}
 		}
-		return verdict{v1alpha3.MachinePhasePending, reasonNoHost, "no host has enrolled; run `berth join` on it, or see `kubectl get joinrequests`"}
+		return verdict{v1alpha3.MachinePhasePending, v1alpha3.ReasonNoHost, "no host has enrolled; run `berth join` on it, or see `kubectl get joinrequests`"}
 	case m.WasReset():
-		return verdict{v1alpha3.MachinePhasePending, reasonReset, afterReset(m, n)}
+		return verdict{v1alpha3.MachinePhasePending, v1alpha3.ReasonReset, afterReset(m, n)}
 	case agent == nil:
-		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, "the host has enrolled; waiting for its agent's first report"}
+		return verdict{v1alpha3.MachinePhaseProvisioning, v1alpha3.ReasonProvisioning, "the host has enrolled; waiting for its agent's first report"}
 	case agent.Status != metav1.ConditionTrue && agent.Reason == v1alpha3.ReasonRunning:
-		return verdict{v1alpha3.MachinePhaseProvisioning, reasonProvisioning, cmp.Or(agent.Message, "the agent is preparing the machine")}
+		return verdict{v1alpha3.MachinePhaseProvisioning, v1alpha3.ReasonProvisioning, cmp.Or(agent.Message, "the agent is preparing the machine")}
 	case agent.Status != metav1.ConditionTrue:
-		return verdict{v1alpha3.MachinePhaseFailed, reasonBootstrapFailed, cmp.Or(agent.Message, agent.Reason)}
-	case n != nil && fleet.Readiness(n).Status == corev1.ConditionTrue, ready != nil && slices.Contains(onceReady, ready.Reason):
+		return verdict{v1alpha3.MachinePhaseFailed, v1alpha3.ReasonBootstrapFailed, cmp.Or(agent.Message, agent.Reason)}
+	case n != nil && vitals.IsReady(n), vitals.FollowsReady(vitals.ReadyReason(m)):
 		return judgeJoined(m, n)
 	case sickness(m) != "":
-		return verdict{v1alpha3.MachinePhaseFailed, reasonBootstrapFailed, sickness(m)}
+		return verdict{v1alpha3.MachinePhaseFailed, v1alpha3.ReasonBootstrapFailed, sickness(m)}
 	case n == nil:
-		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, "waiting for Node " + fleet.NodeName(m) + " to register"}
+		return verdict{v1alpha3.MachinePhaseJoining, v1alpha3.ReasonJoining, "waiting for Node " + fleet.NodeName(m) + " to register"}
 	default:
-		return verdict{v1alpha3.MachinePhaseJoining, reasonJoining, notReady(m, n)}
+		return verdict{v1alpha3.MachinePhaseJoining, v1alpha3.ReasonJoining, notReady(m, n)}
 	}
 }
 
 // judgeJoined judges a Machine whose Node is, or has been, Ready.
 func judgeJoined(m *v1alpha3.Machine, n *corev1.Node) verdict {
 	failed := func(reason, message string) verdict { return verdict{v1alpha3.MachinePhaseFailed, reason, message} }
+	silent := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentSilent)
+	if n != nil && silent != nil && vitals.Readiness(n).Status == corev1.ConditionUnknown {
+		message := fmt.Sprintf("the host is offline: neither its kubelet nor its agent has been heard since %s; check its power and network",
+			vitals.Readiness(n).LastTransitionTime.UTC().Format(time.RFC3339))
+		if cause := sickness(m); cause != "" {
+			message += ". Its last word was: " + cause
+		}
+		return failed(v1alpha3.ReasonHostSilent, message)
+	}
 	if cause := sickness(m); cause != "" {
-		return failed(reasonHostUnhealthy, cause)
+		return failed(v1alpha3.ReasonHostUnhealthy, cause)
 	}
 	if n == nil {
-		return failed(reasonNodeDeleted, "Node "+fleet.NodeName(m)+" was deleted; its agent registers it again, so if it stays away, check the host's power and network")
+		return failed(v1alpha3.ReasonNodeDeleted, "Node "+fleet.NodeName(m)+" was deleted; its agent registers it again, so if it stays away, check the host's power and network")
 	}
-	switch ready := fleet.Readiness(n); ready.Status {
+	switch ready := vitals.Readiness(n); ready.Status {
 	case corev1.ConditionTrue:
-		return verdict{v1alpha3.MachinePhaseReady, reasonNodeReady, "Node " + n.Name + " is Ready"}
+		if silent != nil {
+			return verdict{v1alpha3.MachinePhaseReady, v1alpha3.ReasonNodeReady, "Node " + n.Name + " is Ready, but " + silent.Message}
+		}
+		return verdict{v1alpha3.MachinePhaseReady, v1alpha3.ReasonNodeReady, "Node " + n.Name + " is Ready"}
 	case corev1.ConditionUnknown:
-		return failed(reasonHostSilent, fmt.Sprintf("the host has been silent since %s: its kubelet stopped reporting "+
+		return failed(v1alpha3.ReasonHostSilent, fmt.Sprintf("the host has been silent since %s: its kubelet stopped reporting "+
 			"and its agent names no cause; check its power and network", ready.LastTransitionTime.UTC().Format(time.RFC3339)))
 	default:
-		return failed(reasonNodeNotReady, notReady(m, n))
+		return failed(v1alpha3.ReasonNodeNotReady, notReady(m, n))
 	}
 }
 
@@ -125,8 +115,8 @@ func (v verdict) during(ops []v1alpha3.MachineOperation) verdict {
 	if v.phase == v1alpha3.MachinePhaseReady && strings.EqualFold(ops[i].Spec.Parameters[operation.ParamUpTo], string(v1alpha3.DisruptionLive)) {
 		return v
 	}
-	if slices.Contains(onceReady, v.reason) {
-		v.reason = reasonRebooting
+	if vitals.FollowsReady(v.reason) {
+		v.reason = v1alpha3.ReasonRebooting
 	}
 	v.phase = v1alpha3.MachinePhaseRebooting
 	v.message = inProgress(&ops[i])
@@ -149,7 +139,7 @@ func afterReset(m *v1alpha3.Machine, n *corev1.Node) string {
 		return message
 	}
 	if restraints := fleet.Restraints(m, n); len(restraints) > 0 {
-		message += fmt.Sprintf(". Node %s is kept because it has %s; remove it with `kubectl delete node %[1]s`", n.Name, fleet.Some(restraints))
+		message += fmt.Sprintf(". Node %s is kept because it has %s; remove it with `kubectl delete node %[1]s`", n.Name, brief.Some(restraints))
 	}
 	return message
 }
@@ -164,7 +154,7 @@ func sickness(m *v1alpha3.Machine) string {
 }
 
 func notReady(m *v1alpha3.Machine, n *corev1.Node) string {
-	ready := fleet.Readiness(n)
+	ready := vitals.Readiness(n)
 	for _, kind := range []string{v1alpha3.MachineConditionSiteJoined, v1alpha3.MachineConditionPodNetworkReady} {
 		if meta.IsStatusConditionFalse(m.Status.Conditions, kind) && strings.Contains(ready.Message, "NetworkPluginNotReady") {
 			return "Node " + n.Name + " has no pod network: " + meta.FindStatusCondition(m.Status.Conditions, kind).Message

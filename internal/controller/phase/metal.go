@@ -2,12 +2,12 @@ package phase
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/fleet"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 // underMetal puts an out-of-band operation in the place of its symptoms: the one that runs, or else the last that ran.
@@ -26,11 +26,11 @@ func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) ver
 		return v
 	}
 	// A host that fell silent much later has been up in between.
-	silenced := v.reason == reasonHostSilent && fleet.Readiness(n).LastTransitionTime.Time.Before(last.Status.CompletedAt.Add(fleet.NoticeSilence))
+	silenced := v.reason == v1alpha3.ReasonHostSilent && vitals.Readiness(n).LastTransitionTime.Time.Before(last.Status.CompletedAt.Add(fleet.NoticeSilence))
 	switch kind, failed := last.Spec.OperationKind, last.Status.Phase == v1alpha3.OperationPhaseFailed; {
 	case kind == v1alpha3.OperationHostPowerOff && !failed && silenced:
 		v.message = fmt.Sprintf("the host was powered off by operation %s; start it with `kubectl berth power-on %s`", last.Name, last.Spec.MachineRef)
-	case kind == v1alpha3.OperationHostReplace && failed && (silenced || v.reason == reasonNoHost):
+	case kind == v1alpha3.OperationHostReplace && failed && (silenced || v.reason == v1alpha3.ReasonNoHost):
 		v.message = fmt.Sprintf("HostReplace %s failed: %s", last.Name, last.Status.Message)
 	}
 	return v
@@ -46,16 +46,16 @@ func (v verdict) duringMetal(op *v1alpha3.MachineOperation) verdict {
 		return v
 	}
 	// Once the new OS is up, its agent knows best why it cannot go on.
-	if v.reason == reasonBootstrapFailed && stage == v1alpha3.OperationStageWaitingNode {
+	if v.reason == v1alpha3.ReasonBootstrapFailed && stage == v1alpha3.OperationStageWaitingNode {
 		return v
 	}
-	switch wasReady := slices.Contains(onceReady, v.reason); {
+	switch wasReady := vitals.FollowsReady(v.reason); {
 	case kind == v1alpha3.OperationHostReplace && wasReady:
-		v.phase, v.reason = v1alpha3.MachinePhaseProvisioning, reasonReplacing
+		v.phase, v.reason = v1alpha3.MachinePhaseProvisioning, v1alpha3.ReasonReplacing
 	case kind == v1alpha3.OperationHostReplace:
-		v.phase, v.reason = v1alpha3.MachinePhaseProvisioning, reasonProvisioning
+		v.phase, v.reason = v1alpha3.MachinePhaseProvisioning, v1alpha3.ReasonProvisioning
 	case wasReady:
-		v.phase, v.reason = v1alpha3.MachinePhaseRebooting, reasonRebooting
+		v.phase, v.reason = v1alpha3.MachinePhaseRebooting, v1alpha3.ReasonRebooting
 	}
 	v.message = inProgress(op)
 	return v

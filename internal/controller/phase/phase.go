@@ -5,6 +5,7 @@ package phase
 import (
 	"context"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
@@ -31,7 +33,7 @@ func target(_ context.Context, op *v1alpha3.MachineOperation) []ctrl.Request {
 }
 
 func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Result, error) {
-	if wait := fleet.Newborn(m); wait > 0 && m.Status.Agent == nil {
+	if wait := fleet.Newborn(m); wait > 0 && meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionAgentBootstrapped) == nil {
 		return ctrl.Result{RequeueAfter: wait}, nil // Until its agent reports, there is little to say.
 	}
 	n, err := fleet.NodeOf(ctx, r.client, m)
@@ -66,7 +68,7 @@ func summarise(m *v1alpha3.Machine, v verdict) (status v1alpha3.MachineStatus, c
 	if err != nil {
 		return status, false, err
 	}
-	status = v1alpha3.MachineStatus{Phase: v.phase, Message: fleet.Clip(v.message, fleet.MaxMessage)}
+	status = v1alpha3.MachineStatus{Phase: v.phase, Message: brief.Clip(v.message, fleet.MaxMessage)}
 	changed = status.Phase != m.Status.Phase || status.Message != m.Status.Message
 	for _, c := range append(v.conditions(m), support) {
 		changed = fleet.Stamp(&c, m.Status.Conditions) || changed

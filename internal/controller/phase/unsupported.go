@@ -27,7 +27,7 @@ func unsupported(m *v1alpha3.Machine) (metav1.Condition, error) {
 	if err != nil {
 		return metav1.Condition{}, err
 	}
-	reason, problems := "InvalidValues", fleet.WantedOnNode(m, fleet.Inherited{}).Invalid
+	reason, problems := "InvalidSpec", fleet.WantedOnNode(m, fleet.Inherited{}).Invalid
 	if fleet.NodeName(m) != m.NodeName() {
 		problems = append(problems, "spec.kubernetes.nodeRef: the node name was fixed as "+fleet.NodeName(m)+" when the host enrolled")
 	}

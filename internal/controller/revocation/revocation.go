@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/fleet"
 )
@@ -98,7 +99,7 @@ func pause(conditions []metav1.Condition) time.Duration {
 func outcome(k *v1alpha3.RevokedKey, kind string, obstacle error, success string) metav1.Condition {
 	c := metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: v1alpha3.ReasonSucceeded, Message: success, ObservedGeneration: k.Generation}
 	if obstacle != nil {
-		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "Waiting", fleet.Clip(strings.ReplaceAll(obstacle.Error(), "\n", "; "), 2000)
+		c.Status, c.Reason, c.Message = metav1.ConditionFalse, "Waiting", brief.Clip(strings.ReplaceAll(obstacle.Error(), "\n", "; "), 2000)
 	}
 	return c
 }

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/rollout"
@@ -52,7 +53,7 @@ func (r *reporter) report(ctx context.Context, p rollout.Plan) (due time.Time, e
 	c := p.Configuration
 	now := metav1.Condition{
 		Type: v1alpha3.ConfigurationConditionRolledOut, Status: metav1.ConditionFalse,
-		Reason: p.Reason, Message: fleet.Clip(p.Message, maxMessage), ObservedGeneration: c.Generation,
+		Reason: p.Reason, Message: brief.Clip(p.Message, maxMessage), ObservedGeneration: c.Generation,
 	}
 	if p.Reason == v1alpha3.RolloutComplete {
 		now.Status = metav1.ConditionTrue
@@ -77,7 +78,7 @@ func (r *reporter) report(ctx context.Context, p rollout.Plan) (due time.Time, e
 func (r *reporter) announce(ctx context.Context, p rollout.Plan, turned bool, begun int32) int32 {
 	c := p.Configuration
 	tell := func(kind, reason, note string) {
-		note = fleet.Clip(note, 1000)
+		note = brief.Clip(note, 1000)
 		r.events.Eventf(c, nil, kind, reason, "Rollout", "%s", note)
 		ctrl.LoggerFrom(ctx).Info(note, "configuration", c.Name, "event", reason)
 	}

@@ -17,9 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/dispatch"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/rollout"
+	"github.com/berth-project/berth/internal/vitals"
 )
 
 const (
@@ -41,7 +43,7 @@ type reconciler struct {
 func Add(mgr ctrl.Manager, desk *dispatch.Desk) error {
 	r := reconciler{mgr.GetClient(), mgr.GetAPIReader(), desk, &fleet.Pace{Least: 200 * time.Millisecond}, newReporter(mgr)}
 	changes := r.pace.Gather(fleet.Whole)
-	readiness := func(n *corev1.Node) corev1.ConditionStatus { return fleet.Readiness(n).Status }
+	readiness := func(n *corev1.Node) corev1.ConditionStatus { return vitals.Readiness(n).Status }
 	return ctrl.NewControllerManagedBy(mgr).Named("rollouts").
 		Watches(&v1alpha3.MachineConfiguration{}, changes).
 		Watches(&v1alpha3.MachineConfigurationVersion{}, changes).
@@ -54,7 +56,7 @@ func Add(mgr ctrl.Manager, desk *dispatch.Desk) error {
 // Reconcile plans for all configurations at once, which reads each Machine once however many there are.
 func (r reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 	now := time.Now()
-	f, err := r.read(ctx)
+	f, err := fleet.Read(ctx, r.client)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -88,28 +90,9 @@ func (r reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result,
 	return result, nil
 }
 
-// read returns the cache's own objects, which must not be changed.
-func (r reconciler) read(ctx context.Context) (rollout.Fleet, error) {
-	var (
-		configurations v1alpha3.MachineConfigurationList
-		versions       v1alpha3.MachineConfigurationVersionList
-		machines       v1alpha3.MachineList
-		nodes          corev1.NodeList
-		operations     v1alpha3.MachineOperationList
-	)
-	for _, list := range []client.ObjectList{&operations, &configurations, &versions, &machines, &nodes} {
-		if err := r.client.List(ctx, list, client.UnsafeDisableDeepCopy); err != nil {
-			return rollout.Fleet{}, err
-		}
-	}
-	return rollout.Fleet{
-		Configurations: configurations.Items, Versions: versions.Items, Machines: machines.Items, Nodes: nodes.Items, Operations: operations.Items,
-	}, nil
-}
-
 func (r reconciler) mark(ctx context.Context, marks []rollout.Mark) (err error) {
 	for _, m := range marks {
-		m.Condition.Message = fleet.Clip(m.Condition.Message, maxMessage)
+		m.Condition.Message = brief.Clip(m.Condition.Message, maxMessage)
 		status := v1alpha3.MachineConfigurationVersionStatus{Conditions: []metav1.Condition{m.Condition}}
 		err = errors.Join(err, fleet.IgnoreStale(fleet.ApplyVersionStatus(ctx, r.client, m.Version.DeepCopy(), writer, status)))
 	}

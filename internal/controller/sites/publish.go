@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 	"github.com/berth-project/berth/internal/site"
 )
@@ -118,7 +119,7 @@ func (t *tally) netReady(s *site.Site) metav1.Condition {
 	case s.Invalid != nil:
 		return fleet.Condition(kind, false, "InvalidSpec", "the network stays as it was, and takes no new node: "+s.Invalid.Error())
 	case len(t.refused) > 0:
-		return fleet.Condition(kind, false, t.cause.Reason, fmt.Sprintf("left out: %s. %s: %s", fleet.Some(t.refused), t.refused[0], t.cause.Message))
+		return fleet.Condition(kind, false, t.cause.Reason, fmt.Sprintf("left out: %s. %s: %s", brief.Some(t.refused), t.refused[0], t.cause.Message))
 	case !s.PodNetwork:
 		return fleet.Condition(kind, true, "Unmanaged", "the pod network is another CNI's")
 	case t.apart > 0:
@@ -137,7 +138,7 @@ func unsupported(c v1alpha3.SiteComponents) metav1.Condition {
 		fields = append(fields, "spec.components.machina.enabled: false")
 	}
 	if fields != nil {
-		return fleet.Condition(v1alpha3.SiteConditionUnsupported, true, "UnsupportedFields", "Berth does not act on "+fleet.Some(fields))
+		return fleet.Condition(v1alpha3.SiteConditionUnsupported, true, "UnsupportedFields", "Berth does not act on "+brief.Some(fields))
 	}
 	return fleet.Condition(v1alpha3.SiteConditionUnsupported, false, "AllSupported", "Berth acts on every field that is set")
 }

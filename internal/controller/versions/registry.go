@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/egress"
 	"github.com/berth-project/berth/internal/enroll"
@@ -121,7 +122,7 @@ func (r reconciler) logins(ctx context.Context, name string) (logins oci.Logins,
 	return logins, nil
 }
 
-// brief puts a cause on one short line.
-func brief(err error) string {
-	return fleet.Clip(strings.Join(strings.Fields(err.Error()), " "), maxCause)
+// gist puts a cause on one short line.
+func gist(err error) string {
+	return brief.Clip(strings.Join(strings.Fields(err.Error()), " "), maxCause)
 }

@@ -9,13 +9,14 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/assign"
+	"github.com/berth-project/berth/internal/brief"
 	"github.com/berth-project/berth/internal/fleet"
 )
 
 const maxMessage = 2000
 
 func condition(kind string, status metav1.ConditionStatus, reason, format string, args ...any) metav1.Condition {
-	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: fleet.Clip(fmt.Sprintf(format, args...), maxMessage)}
+	return metav1.Condition{Type: kind, Status: status, Reason: reason, Message: brief.Clip(fmt.Sprintf(format, args...), maxMessage)}
 }
 
 // statusOf returns the fields of a version's status that this package owns, and whether it has them otherwise.
@@ -39,7 +40,7 @@ func (s *state) imagePinned(v *v1alpha3.MachineConfigurationVersion) metav1.Cond
 	case image == "":
 		return condition(kind, metav1.ConditionFalse, "NoImage", "%s names no image, so hosts take the cluster's default", v.Name)
 	case s.unpinned != nil && v.Spec.Version == s.config.Status.LatestVersion:
-		return condition(kind, metav1.ConditionFalse, unresolved, "%s is not pinned, so each host resolves the tag for itself: %s", v.Name, brief(s.unpinned))
+		return condition(kind, metav1.ConditionFalse, unresolved, "%s is not pinned, so each host resolves the tag for itself: %s", v.Name, gist(s.unpinned))
 	case said != nil && said.Reason == unresolved:
 		return *said
 	}
@@ -84,7 +85,7 @@ func (s *state) accepted() metav1.Condition {
 	const kind = v1alpha3.ConfigurationConditionAccepted
 	switch {
 	case len(s.faults) > 0:
-		return condition(kind, metav1.ConditionFalse, "InvalidValues", "%v", s.faults)
+		return condition(kind, metav1.ConditionFalse, "InvalidSpec", "%v", s.faults)
 	case s.refusal != nil:
 		return condition(kind, metav1.ConditionFalse, "VersionNotStored", "the version could not be stored, and is tried again: %v", s.refusal)
 	}

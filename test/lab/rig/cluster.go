@@ -61,7 +61,7 @@ func (r *Run) NewCluster(ctx context.Context, version string) (*Cluster, error) 
 	}
 	c := &Cluster{ControlPlane: &ControlPlane{
 		run: r, net: network, address: Gateway, NodeImage: NodeImageRef("v" + parts.KubernetesVersion),
-		installFlags: []string{"--plain-http-registry", Registry, "--sandbox-image", sandboxImage, "--cluster-range", serviceCIDR + "," + PodCIDR},
+		installFlags: []string{"--plain-http-registry", Registry, "--sandbox-image", sandboxImage, "--cluster-cidr", serviceCIDR + "," + PodCIDR},
 	}}
 	if err := c.start(ctx, version); err != nil {
 		return nil, errors.Join(err, c.Close())

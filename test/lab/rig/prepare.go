@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -17,6 +18,8 @@ var (
 		Packages:    []string{"etcd-server", "docker-registry", "busybox-static"},
 		ExtractOnly: true,
 	}
+
+	promtoolTree = parts.Tree{Name: "promtool", Suite: "trixie", Packages: []string{"promtool"}, ExtractOnly: true}
 
 	// hostTree is an old host on purpose, with the few packages that Berth asks for and some for looking around.
 	hostTree = parts.Tree{
@@ -48,7 +51,9 @@ func with(tree parts.Tree, packages []string) parts.Tree {
 // Prepare fills the cache, so that no test has to wait for a download.
 func Prepare(ctx context.Context) error {
 	var all errgroup.Group
-	all.Go(func() error { return buildTrees(ctx, serversTree, hostTree, vmTree, with(hostTree, SSHPackages)) })
+	all.Go(func() error {
+		return buildTrees(ctx, serversTree, promtoolTree, hostTree, vmTree, with(hostTree, SSHPackages))
+	})
 	all.Go(func() error {
 		for _, version := range []string{parts.KubernetesVersion, OlderKubernetes} {
 			if _, err := nodeimage.Build(ctx, version); err != nil {
@@ -80,6 +85,12 @@ func buildTrees(ctx context.Context, trees ...parts.Tree) error {
 		})
 	}
 	return all.Wait()
+}
+
+// Promtool returns the path of that program.
+func Promtool(ctx context.Context) (string, error) {
+	root, err := promtoolTree.Dir(ctx)
+	return filepath.Join(root, "usr/bin/promtool"), err
 }
 
 // PrepareLong adds to the cache the hosts that only the long journeys need.

@@ -1,0 +1,11 @@
+package preload
+
+import (
+	"testing"
+
+	"github.com/berth-project/berth/internal/golden"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	golden.Stored(t, "record.json", Job{}.file())
+}

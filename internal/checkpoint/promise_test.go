@@ -1,0 +1,11 @@
+package checkpoint
+
+import (
+	"testing"
+
+	"github.com/berth-project/berth/internal/golden"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	golden.Stored(t, "contents.json", contentsFile(""))
+}

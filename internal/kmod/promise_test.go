@@ -1,0 +1,11 @@
+package kmod
+
+import (
+	"testing"
+
+	"github.com/berth-project/berth/internal/golden"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	golden.Stored(t, "modules.json", recordFile)
+}

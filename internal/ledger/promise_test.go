@@ -1,0 +1,11 @@
+package ledger
+
+import (
+	"testing"
+
+	"github.com/berth-project/berth/internal/golden"
+)
+
+func TestStoredSamplesOpen(t *testing.T) {
+	golden.Stored(t, "ledger.json", Open("").file)
+}
