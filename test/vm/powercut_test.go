@@ -58,7 +58,7 @@ func TestPowerCuts(t *testing.T) {
 func cleanPull(t *testing.T) lab.Snapshot {
 	h := lab.Host(t)
 	defer h.PowerOff()
-	h.MustRun(lab.BerthPath, "image", "pull", "--plain-http", rig.Registry, h.Cluster.NodeImage)
+	h.MustRun(lab.BerthPath, "image", "pull", "--plain-http-registry", rig.Registry, h.Cluster.NodeImage)
 	return layers(h)
 }
 

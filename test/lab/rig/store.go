@@ -26,7 +26,7 @@ func (c *Cluster) pullNodeImage() (hostpath.State, error) {
 		return "", err
 	}
 	state := filepath.Join(c.run.dir, "pulled")
-	pull := c.net.command("env", "--ignore-environment", berth, "image", "pull", c.NodeImage, "--plain-http", Registry, "--state-dir", state)
+	pull := c.net.command("env", "--ignore-environment", berth, "image", "pull", c.NodeImage, "--plain-http-registry", Registry, "--state-dir", state)
 	if err := c.run.Do(pull).Err(); err != nil {
 		return "", fmt.Errorf("berth image pull: %w", err)
 	}
