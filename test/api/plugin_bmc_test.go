@@ -23,8 +23,8 @@ import (
 )
 
 type probeReport struct {
-	System, PowerState, Media, Fingerprint string
-	ResetTypes, MACs, BootProtocols        []string
+	System, PowerState, Media, CertFingerprint string
+	ResetTypes, MACs, BootProtocols            []string
 }
 
 // probeLine names a kubeconfig that does not exist, since a probe needs none.
@@ -81,7 +81,7 @@ func TestProbeSendsThePasswordOnlyToATrustedCertificate(t *testing.T) {
 	pluginSays(t, c, probeLine(t, b), 1, "not trusted", "--fingerprint "+b.Fingerprint(), "--insecure")
 	pluginSays(t, c, probeLine(t, b, "--fingerprint", other), 1, b.Fingerprint(), other, "no password")
 	pluginSays(t, c, probeLine(t, b, "--fingerprint="), 1, "--fingerprint: ")
-	pluginSays(t, c, probeLine(t, b, "--fingerprint", other, "--insecure", "--username=", "-o=xml"), 1, "does not go with", "--username: ", "--output: ")
+	pluginSays(t, c, probeLine(t, b, "--fingerprint", other, "--insecure", "--username="), 1, "does not go with", "--username: ")
 	for text, says := range map[string]string{"\r\n": "holds no password", "user\n" + b.Password: "several lines"} {
 		pluginSays(t, c, probeLine(t, b, "--insecure", "--password-file", fileHolding(t, text)), 1, says)
 	}
@@ -103,7 +103,7 @@ func TestProbeSendsThePasswordOnlyToATrustedCertificate(t *testing.T) {
 		if err != nil || json.Unmarshal(out, &fields) != nil {
 			t.Fatalf("--password-file=%s: %v: %s", file, err, out)
 		}
-		for _, key := range []string{"system", "powerState", "resetTypes", "macs", "media", "fingerprint"} {
+		for _, key := range []string{"system", "powerState", "resetTypes", "macs", "media", "certFingerprint"} {
 			if len(fields[key]) <= len(`""`) {
 				t.Errorf("%s is missing from %s", key, out)
 			}

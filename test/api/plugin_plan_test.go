@@ -24,13 +24,13 @@ type planReport struct {
 	Machines []struct {
 		Name, WouldFollow, WouldRun, Disruption, Held string
 		Offline, WaitsOnDelete                        bool
-		Changes                                       []struct {
+		FieldChanges                                  []struct {
 			Field  string
 			Hidden bool
 		}
 		Obstacles []struct{ Budgets []string }
 		Window    *struct {
-			Opens    time.Time
+			OpensAt  time.Time
 			TimeZone string
 		}
 	}
@@ -43,7 +43,7 @@ func (r planReport) of(w worker) string {
 			continue
 		}
 		words := []string{m.WouldRun[strings.LastIndex(m.WouldRun, "-")+1:], m.Disruption}
-		for _, c := range m.Changes {
+		for _, c := range m.FieldChanges {
 			words = append(words, map[bool]string{false: c.Field, true: "[" + c.Field + "]"}[c.Hidden])
 		}
 		for _, o := range m.Obstacles {
@@ -51,7 +51,7 @@ func (r planReport) of(w worker) string {
 		}
 		words = append(words, m.Held, map[bool]string{true: "offline"}[m.Offline], map[bool]string{true: "OnDelete"}[m.WaitsOnDelete])
 		if m.Window != nil {
-			words = append(words, m.Window.Opens.Format("15:04Z07:00"), m.Window.TimeZone)
+			words = append(words, m.Window.OpensAt.Format("15:04Z07:00"), m.Window.TimeZone)
 		}
 		return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 	}

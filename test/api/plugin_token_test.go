@@ -46,7 +46,7 @@ func TestTokenCreateDefaultsToOneHostAndOneDay(t *testing.T) {
 		t.Errorf("listed %+v, want %+v", row, want)
 	}
 	made := row.ExpiresAt.Add(-24 * time.Hour)
-	if made.Before(before) || made.After(time.Now()) || !created.ExpiresAt.Equal(row.ExpiresAt.Truncate(time.Second)) {
+	if made.Before(before.Truncate(time.Second)) || made.After(time.Now()) || !created.ExpiresAt.Equal(row.ExpiresAt) {
 		t.Errorf("a token made at %s is said to last until %s, and stored until %s", before, created.ExpiresAt, row.ExpiresAt)
 	}
 	if want := "berth join " + c.Endpoint + " --token " + token.Token + " --ca-hash " + token.CAHash; created.Command != want {

@@ -68,7 +68,7 @@ func TestNodeTakesOnTheVersionThatItRuns(t *testing.T) {
 	has("v2", "two own", second)
 	other.runsOn(m, 1)
 	has("v2", "two own", second)
-	for _, key := range []string{v1alpha3.AnnotationConfigurationVersion, fleet.AnnotationPrefix + "template"} {
+	for _, key := range []string{v1alpha3.AnnotationConfigurationVersion, fleet.AnnotationPrefix + "inherited"} {
 		wantForbidden(t, key, m.kubelet.Patch(t.Context(), nodeNamed(m.name), mergePatch(`{"metadata":{"annotations":{"`+key+`":null}}}`)), "berth-controller keeps")
 	}
 
