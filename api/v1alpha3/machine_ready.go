@@ -16,6 +16,7 @@ const (
 	ReasonHostSilent    = "HostSilent"
 	ReasonNodeNotReady  = "NodeNotReady"
 	ReasonNodeDeleted   = "NodeDeleted"
+	ReasonPoweredOff    = "PoweredOff"
 	ReasonRebooting     = "Rebooting"
 	ReasonReplacing     = "Replacing"
 )

@@ -29,11 +29,14 @@ type RepairPolicy struct {
 // bear on readiness.
 const MachineConditionRepairing = "Repairing"
 
-// The reasons for which MachineConditionRepairing is False, beside ReasonWaiting.
+// The reasons for which MachineConditionRepairing is False, beside ReasonWaiting and ReasonPoweredOff.
 const (
 	ReasonTooManyUnhealthy = "TooManyUnhealthy"
 	ReasonCordoned         = "Cordoned"
-	ReasonPoweredOff       = "PoweredOff"
 	ReasonOutOfReach       = "OutOfReach"
 	ReasonExhausted        = "Exhausted"
 )
+
+// ReasonObserving makes MachineConditionRepairing Unknown for a while after repair has been held back, since the host
+// may be on its way up.
+const ReasonObserving = "Observing"

@@ -2,13 +2,13 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/berth-project/berth/internal/controllerlink"
 	"github.com/berth-project/berth/internal/enroll"
 	"github.com/berth-project/berth/internal/status"
 )
@@ -22,9 +22,6 @@ type step struct {
 	reason string
 	run    func(context.Context) error
 }
-
-// longestAppointment bounds, in seconds, how long a busy controller can put a host off.
-const longestAppointment = 900
 
 // attempt is how the last run of steps went, and when the next is due.
 type attempt struct {
@@ -101,8 +98,8 @@ func (d *daemon) try(ctx context.Context, steps []step) {
 		}
 		if err != nil {
 			a.fail(s.name, classify(err, s.reason), freeSpace(d.state))
-			if no, refused := errors.AsType[*enroll.Refusal](err); refused && no.RetryAfterSeconds > 0 {
-				a.retryAt = time.Now().Add(time.Duration(min(no.RetryAfterSeconds, longestAppointment)) * time.Second)
+			if wait := controllerlink.Appointment(err); wait > 0 {
+				a.retryAt = time.Now().Add(wait)
 			}
 			return
 		}

@@ -306,7 +306,9 @@ func (l *Link) Run(ctx context.Context) {
 		case <-time.After(pause):
 		case <-retry:
 			retry = nil
-			l.renew(ctx, credential, rejected)
+			if wait := Appointment(l.renew(ctx, credential, rejected)); wait > 0 {
+				retry = time.After(wait)
+			}
 		}
 	}
 }
@@ -316,19 +318,30 @@ func renewalBackoff() wait.Backoff {
 	return wait.Backoff{Duration: time.Second + rand.N(time.Second), Factor: 2, Jitter: 0.5, Steps: 1 << 30, Cap: time.Minute}
 }
 
-func (l *Link) renew(ctx context.Context, old *Credential, rejected bool) {
+func (l *Link) renew(ctx context.Context, old *Credential, rejected bool) error {
 	l.enrolling.Lock()
 	defer l.enrolling.Unlock()
 	if l.Credential() != old {
-		return
+		return nil
 	}
 	before, _ := l.Trouble()
-	switch err := l.enrol(ctx, rejected); {
+	err := l.enrol(ctx, rejected)
+	switch {
 	case err == nil:
 		slog.Info("renewed the credential", "next", l.Credential().RenewAt.Format(time.RFC3339))
 	case ctx.Err() == nil && fmt.Sprint(before) != err.Error():
 		l.opts.Changed()
 	}
+	return err
+}
+
+// Appointment is how long a busy controller has asked the host to wait, and 0 after any other answer.
+func Appointment(err error) time.Duration {
+	const longest = 900
+	if no, refused := errors.AsType[*enroll.Refusal](err); refused {
+		return time.Duration(min(max(no.RetryAfterSeconds, 0), longest)) * time.Second
+	}
+	return 0
 }
 
 // signal wakes one goroutine, however often it is sent.

@@ -33,13 +33,15 @@ const (
 	Revoked  State = "Revoked"
 	// Busy is a host that is joining, rebooting or being replaced.
 	Busy State = "Busy"
+	// Off is a host that an operation has powered off.
+	Off State = "Off"
 	// NoHost is a Machine that has none yet, or no longer.
 	NoHost  State = "NoHost"
 	Healthy State = "Healthy"
 )
 
 // Order lists the states, from the one that needs attention first.
-var Order = []State{Offline, Sick, JoinFailed, AgentDown, Degraded, Revoked, Busy, NoHost, Healthy}
+var Order = []State{Offline, Sick, JoinFailed, AgentDown, Degraded, Revoked, Busy, Off, NoHost, Healthy}
 
 // NeedsAttention reports whether somebody should look.
 func (s State) NeedsAttention() bool { return slices.Index(Order, s) < slices.Index(Order, Revoked) }
@@ -60,8 +62,11 @@ type Step struct {
 	OnHost  string
 }
 
-// joinTakes is how long a join may go on before it counts as failed, even though nothing says so.
-const joinTakes = 20 * time.Minute
+// These are how long a join or a reboot may go on before it needs attention, even though nothing has failed yet.
+const (
+	joinTakes   = 20 * time.Minute
+	rebootTakes = 15 * time.Minute
+)
 
 // Of examines a Machine. heard is the time of its agent's last heartbeat, or zero if that is not known.
 func Of(m *v1alpha3.Machine, heard, now time.Time) Finding {
@@ -73,6 +78,12 @@ func Of(m *v1alpha3.Machine, heard, now time.Time) Finding {
 		f.State = Revoked
 	case v1alpha3.ReasonNoHost, v1alpha3.ReasonReset:
 		f.State = NoHost
+	case v1alpha3.ReasonPoweredOff:
+		f.State = Off
+	case v1alpha3.ReasonRebooting:
+		if f.State = Busy; vitals.AgentSilent(m) && now.Sub(f.Since) > rebootTakes {
+			f.State, f.Message = Offline, "it has not come back, and "+f.Message
+		}
 	case v1alpha3.ReasonHostSilent:
 		if f.State = Offline; heard.After(f.Since) && !vitals.AgentSilent(m) {
 			f.State, f.Message = Sick, "its kubelet has stopped reporting, though its agent is still heard and sees nothing wrong"
@@ -80,7 +91,9 @@ func Of(m *v1alpha3.Machine, heard, now time.Time) Finding {
 	case v1alpha3.ReasonHostUnhealthy:
 		f.State, f.Reason = Sick, cmp.Or(condition(m, v1alpha3.MachineConditionNodeHealthy).Reason, f.Reason)
 	case v1alpha3.ReasonNodeNotReady, v1alpha3.ReasonNodeDeleted:
-		f.State = Sick
+		if f.State = Sick; ready.Reason == v1alpha3.ReasonNodeDeleted && vitals.AgentSilent(m) {
+			f.State = Offline
+		}
 	case v1alpha3.ReasonBootstrapFailed:
 		f.State = JoinFailed
 		for _, kind := range []string{v1alpha3.MachineConditionNodeHealthy, v1alpha3.MachineConditionAgentBootstrapped} {
@@ -139,7 +152,7 @@ func next(m *v1alpha3.Machine, f Finding) (steps []Step) {
 		return []Step{berth("install it", "ssh-install", m.Name)}
 	case f.State == NoHost:
 		return []Step{berth("get the command that joins a host", "token", "create", "--machine", m.Name)}
-	case f.State == Offline && noBMC == nil && strings.Contains(f.Message, "powered off"):
+	case f.State == Off:
 		return []Step{berth("start it", "power-on", m.Name)}
 	case f.State == Offline && noBMC == nil:
 		return []Step{berth("cut the power and restore it", "host-reboot", "--hard", m.Name)}

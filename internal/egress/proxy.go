@@ -101,8 +101,10 @@ func (p Proxy) Environment() []string {
 // Redacted returns the proxy without its passwords.
 func (p Proxy) Redacted() Proxy {
 	for _, address := range []*string{&p.HTTP, &p.HTTPS} {
-		if u, err := url.Parse(*address); err == nil {
+		if u, err := url.Parse(*address); err == nil && (u.User != nil || !strings.Contains(*address, "@")) {
 			*address = u.Redacted()
+		} else {
+			*address = "(hidden)"
 		}
 	}
 	return p

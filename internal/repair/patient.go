@@ -52,9 +52,9 @@ func newPatient(m *v1alpha3.Machine, n *corev1.Node, ops []*v1alpha3.MachineOper
 func (p *patient) down() bool { return p.ready.Status != corev1.ConditionTrue }
 
 // bundled reports whether a support bundle has been asked for since the Node went down, and nothing after it.
-func (p *patient) bundled() bool {
+func (p *patient) bundled(now time.Time) bool {
 	last := p.last()
-	return last != nil && last.Spec.OperationKind == v1alpha3.OperationSupportBundle && !last.CreationTimestamp.Before(&p.ready.LastTransitionTime)
+	return last != nil && last.Spec.OperationKind == v1alpha3.OperationSupportBundle && !last.CreationTimestamp.Time.Before(p.fellAt(now))
 }
 
 func (p *patient) last() *v1alpha3.MachineOperation {
@@ -69,16 +69,44 @@ func (p *patient) downSince() time.Time {
 	return meta.FindStatusCondition(p.Status.Conditions, v1alpha3.MachineConditionReady).LastTransitionTime.Time
 }
 
-// poweredOff goes by the last order to the power, and once that is deleted, by what was said before.
+// fellAt is when the Node went down. The kubelet's word for that is by the host's clock, so it counts only within
+// what the controller has seen.
+func (p *patient) fellAt(now time.Time) time.Time {
+	if said := p.ready.LastTransitionTime.Time; said.After(p.downSince()) && !said.After(now) {
+		return said
+	}
+	return p.downSince()
+}
+
+// disturbedAt is when somebody else's operation on the host last ended, after which it may need time to come up.
+func (p *patient) disturbedAt() (at time.Time) {
+	for _, op := range p.ops {
+		kind, ended := op.Spec.OperationKind, op.Status.CompletedAt
+		if op.Labels[v1alpha3.LabelRepairOf] == "" && op.Status.StartedAt != nil && ended != nil && ended.After(at) && (operation.Disrupts(kind) || operation.OutOfBand(kind)) {
+			at = ended.Time
+		}
+	}
+	return at
+}
+
+// poweredOff also knows of a power-off that the Machine's status has yet to show.
 func (p *patient) poweredOff() bool {
+	if vitals.ReadyReason(p.Machine) == v1alpha3.ReasonPoweredOff {
+		return true
+	}
 	for _, op := range slices.Backward(p.ops) {
 		if ended := op.Status.CompletedAt; operation.OutOfBand(op.Spec.OperationKind) && op.Status.Phase == v1alpha3.OperationPhaseComplete && ended != nil {
 			// A host that went down much later has been up in between.
 			return op.Spec.OperationKind == v1alpha3.OperationHostPowerOff && p.downSince().Before(ended.Add(10*time.Minute))
 		}
 	}
-	said := meta.FindStatusCondition(p.Status.Conditions, v1alpha3.MachineConditionRepairing)
-	return said != nil && said.Reason == v1alpha3.ReasonPoweredOff
+	return false
+}
+
+// missedTheBMC reports whether a hard reboot has failed without having touched the power.
+func missedTheBMC(op *v1alpha3.MachineOperation) bool {
+	return op != nil && op.Spec.OperationKind == v1alpha3.OperationHostHardReboot && op.Status.Phase == v1alpha3.OperationPhaseFailed &&
+		!slices.ContainsFunc(op.Status.Targets, func(t v1alpha3.MachineOperationTargetStatus) bool { return t.Attempts > 0 })
 }
 
 // lastStep returns the latest reboot that still counts, or nil.
@@ -96,7 +124,11 @@ func (p *patient) lastStep(now time.Time) *v1alpha3.MachineOperation {
 func (p *patient) nextStep(taken *v1alpha3.MachineOperation, upTo v1alpha3.OperationKind) (next v1alpha3.OperationKind, reason string) {
 	steps := ladder[:slices.Index(ladder, cmp.Or(upTo, v1alpha3.OperationHostHardReboot))+1]
 	if taken != nil {
-		steps = steps[min(slices.Index(ladder, taken.Spec.OperationKind)+1, len(steps)):]
+		done := slices.Index(ladder, taken.Spec.OperationKind) + 1
+		if missedTheBMC(taken) {
+			done--
+		}
+		steps = steps[min(done, len(steps)):]
 	}
 	reason = v1alpha3.ReasonExhausted
 	for _, kind := range steps {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -24,6 +25,8 @@ const (
 	// memory is how long a step counts against a node that has been Ready since, so that one which keeps failing is
 	// not rebooted for ever.
 	memory = 24 * time.Hour
+	// bmcRetry is the pause after a hard reboot that did not get through to the BMC.
+	bmcRetry = time.Hour
 )
 
 var defaultMaxUnhealthy = intstr.FromString("20%")
@@ -96,7 +99,7 @@ func (w *ward) after() time.Duration {
 	return defaultAfter
 }
 
-// census counts some Machines, and those among them that are NotReady.
+// census counts some Machines, and those among them that are NotReady without being meant to.
 type census struct{ total, down int }
 
 func (w *ward) tooMany(c census) bool {
@@ -108,7 +111,7 @@ func (w *ward) tend() {
 	sites, room := map[string]census{}, rollout.Limit(w.config.Spec.UpdateStrategy.MaxUnavailable, len(w.patients))
 	for _, p := range w.patients {
 		site := sites[vitals.SiteOf(p.Machine)]
-		if all.total, site.total = all.total+1, site.total+1; p.down() {
+		if all.total, site.total = all.total+1, site.total+1; p.down() && !p.cordoned && !p.poweredOff() {
 			all.down, site.down = all.down+1, site.down+1
 		}
 		if sites[vitals.SiteOf(p.Machine)] = site; w.holdsPlace(p) {
@@ -117,7 +120,7 @@ func (w *ward) tend() {
 	}
 	// The one that has been down longest goes first, and so also keeps its place from the bundle to the reboot.
 	slices.SortFunc(w.patients, func(a, b *patient) int {
-		return cmp.Or(a.ready.LastTransitionTime.Compare(b.ready.LastTransitionTime.Time), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(a.downSince().Compare(b.downSince()), cmp.Compare(a.Name, b.Name))
 	})
 	for _, p := range w.patients {
 		next, due := w.examine(p)
@@ -127,6 +130,7 @@ func (w *ward) tend() {
 			w.say(p, false, v1alpha3.ReasonTooManyUnhealthy, "more nodes of %s are NotReady than repair.maxUnhealthy allows", w.config.Name)
 		case vitals.SiteOf(p.Machine) != "" && w.tooMany(sites[vitals.SiteOf(p.Machine)]):
 			w.say(p, false, v1alpha3.ReasonTooManyUnhealthy, "more nodes in Site %s are NotReady than repair.maxUnhealthy allows", vitals.SiteOf(p.Machine))
+		case w.observes(p):
 		case room <= 0:
 			w.say(p, false, v1alpha3.ReasonWaiting, "other operations use up updateStrategy.maxUnavailable of %s", w.config.Name)
 		default:
@@ -136,6 +140,23 @@ func (w *ward) tend() {
 			w.sayRunning(p, op)
 		}
 	}
+}
+
+// observes gives a host that repair was kept from the time to come up by itself, as the last hosts of a Site need when
+// its power has returned.
+func (w *ward) observes(p *patient) bool {
+	said := meta.FindStatusCondition(p.Status.Conditions, v1alpha3.MachineConditionRepairing)
+	if said == nil {
+		return false
+	}
+	lifted := slices.Contains([]string{v1alpha3.ReasonTooManyUnhealthy, v1alpha3.ReasonCordoned, v1alpha3.ReasonPoweredOff}, said.Reason)
+	if !lifted && (said.Reason != v1alpha3.ReasonObserving || !w.before(said.LastTransitionTime.Add(w.after()))) {
+		return false
+	}
+	w.Conditions[p.Name] = metav1.Condition{
+		Type: said.Type, Status: metav1.ConditionUnknown, Reason: v1alpha3.ReasonObserving, Message: "it is given time to come up by itself",
+	}
+	return true
 }
 
 // holdsPlace counts a hard reboot until it has had time to work, since its operation ends as soon as the power is on.
@@ -149,13 +170,16 @@ func (w *ward) holdsPlace(p *patient) bool {
 	})
 }
 
-// busyWith leaves out an order that waits for an agent which is gone.
+// busyWith leaves out an order that waits for an agent which is gone, and a step of repair in which the host has died.
 func (w *ward) busyWith(p *patient, op *v1alpha3.MachineOperation) bool {
 	if op.DeletionTimestamp != nil && !op.Status.IsTerminal() {
 		w.before(w.now.Add(time.Minute)) // It stops counting by the clock.
 	}
-	return rollout.Unfinished(op, w.now) &&
-		!(vitals.AgentSilent(p.Machine) && operation.InHost(op.Spec.OperationKind) && op.Status.Phase != v1alpha3.OperationPhaseInProgress)
+	if open := rollout.Unfinished(op, w.now); !open || !vitals.AgentSilent(p.Machine) || !operation.InHost(op.Spec.OperationKind) {
+		return open
+	}
+	silent := meta.FindStatusCondition(p.Status.Conditions, v1alpha3.MachineConditionAgentSilent).LastTransitionTime
+	return op.Status.Phase == v1alpha3.OperationPhaseInProgress && (op.Labels[v1alpha3.LabelRepairOf] == "" || w.before(silent.Add(w.after())))
 }
 
 // examine returns the operation that a Machine needs now, if any, and otherwise says what there is to say.
@@ -168,12 +192,11 @@ func (w *ward) examine(p *patient) (next v1alpha3.OperationKind, due bool) {
 	if !p.down() {
 		return "", false
 	}
-	// This comes first, because the condition must outlast the operation that it was learnt from.
 	if p.poweredOff() {
 		w.say(p, false, v1alpha3.ReasonPoweredOff, "its host was powered off on purpose")
 		return "", false
 	}
-	if w.before(p.ready.LastTransitionTime.Add(w.after())) {
+	if w.before(p.fellAt(w.now).Add(w.after())) || w.before(p.disturbedAt().Add(w.after())) {
 		return "", false
 	}
 	taken := p.lastStep(w.now)
@@ -183,6 +206,8 @@ func (w *ward) examine(p *patient) (next v1alpha3.OperationKind, due bool) {
 		w.say(p, false, v1alpha3.ReasonCordoned, "somebody has cordoned its Node, and may be at work on it")
 	case i >= 0:
 		w.say(p, false, v1alpha3.ReasonWaiting, "its %s has to end first; see MachineOperation %s", p.ops[i].Spec.OperationKind, p.ops[i].Name)
+	case missedTheBMC(taken) && w.before(taken.CreationTimestamp.Add(bmcRetry)):
+		w.say(p, false, v1alpha3.ReasonOutOfReach, "its BMC did not get the order, which is repeated hourly; see MachineOperation %s", taken.Name)
 	case taken != nil && w.before(taken.CreationTimestamp.Add(w.after())):
 		w.say(p, true, v1alpha3.ReasonInProgress, "it waits to see whether its %s has helped", taken.Spec.OperationKind)
 	case stopped == v1alpha3.ReasonOutOfReach:
@@ -190,7 +215,7 @@ func (w *ward) examine(p *patient) (next v1alpha3.OperationKind, due bool) {
 	case stopped != "":
 		w.before(taken.CreationTimestamp.Add(memory))
 		w.say(p, false, stopped, "every step up to %s has been tried, so it needs a person", taken.Spec.OperationKind)
-	case !vitals.AgentSilent(p.Machine) && !p.bundled():
+	case !vitals.AgentSilent(p.Machine) && !p.bundled(w.now):
 		return v1alpha3.OperationSupportBundle, true
 	default:
 		return next, true

@@ -17,7 +17,7 @@ import (
 	"github.com/berth-project/berth/internal/rollout"
 )
 
-// world has twenty Ready Machines with BMCs, and a clock that moves by minutes. Each operation ends after one.
+// world has twenty Ready Machines with BMCs, and a clock that moves by minutes. Each operation ends after one, unless it is given a phase.
 type world struct {
 	rollout.Fleet
 	t    *testing.T
@@ -73,14 +73,20 @@ func (w *world) add(op v1alpha3.MachineOperation) {
 	w.Operations = append(w.Operations, op)
 }
 
+// order is an operator's, for m0.
+func (w *world) order(kind v1alpha3.OperationKind) {
+	w.add(v1alpha3.MachineOperation{Spec: v1alpha3.MachineOperationSpec{MachineRef: "m0", OperationKind: kind}})
+}
+
 func (w *world) pass(minutes int) {
 	for range minutes {
 		last := w.plan
 		w.now = w.now.Add(time.Minute)
 		quiet := true
 		for i := range w.Operations {
-			if s := &w.Operations[i].Status; !s.IsTerminal() {
+			if s := &w.Operations[i].Status; s.Phase == "" {
 				s.Phase, s.CompletedAt, quiet = v1alpha3.OperationPhaseComplete, new(metav1.NewTime(w.now)), false
+				s.StartedAt = s.CompletedAt
 			}
 		}
 		w.plan = Decide(w.Fleet, w.now)
@@ -165,10 +171,44 @@ func TestWhatRepairLeavesOut(t *testing.T) {
 		}, v1alpha3.ReasonTooManyUnhealthy, ""},
 		"powered off, long ago": {func(w *world) {
 			silence(w)
-			w.add(v1alpha3.MachineOperation{Spec: v1alpha3.MachineOperationSpec{MachineRef: "m0", OperationKind: v1alpha3.OperationHostPowerOff}})
-			w.pass(2)
-			w.Operations = nil
+			w.set(0, v1alpha3.MachineConditionReady, metav1.ConditionFalse, v1alpha3.ReasonPoweredOff)
+			w.order(v1alpha3.OperationHostPowerOn)
 		}, v1alpha3.ReasonPoweredOff, ""},
+		"just powered off": {func(w *world) { silence(w); w.order(v1alpha3.OperationHostPowerOff) }, v1alpha3.ReasonPoweredOff, ""},
+		"just powered on": {func(w *world) {
+			silence(w)
+			w.pass(8)
+			w.order(v1alpha3.OperationHostPowerOn)
+		}, v1alpha3.ReasonExhausted, "19 m0 HostHardReboot"},
+		"the last to come back": {func(w *world) {
+			silence(w)
+			w.fail(1, 2, 3, 4)
+			w.pass(30)
+			for i := 1; i <= 4; i++ {
+				w.nodeIs(i, corev1.ConditionTrue)
+			}
+		}, v1alpha3.ReasonExhausted, "41 m0 HostHardReboot"},
+		"beside parked hosts": {func(w *world) {
+			silence(w)
+			for i := 1; i <= 9; i++ {
+				w.fail(i)
+				w.Nodes[i].Spec.Unschedulable = true
+			}
+		}, v1alpha3.ReasonExhausted, "10 m0 HostHardReboot"},
+		"a slow clock": {func(w *world) {
+			silence(w)
+			w.Nodes[0].Status.Conditions[0].LastTransitionTime.Time = begin.AddDate(-1, 0, 0)
+		}, v1alpha3.ReasonExhausted, "10 m0 HostHardReboot"},
+		"a BMC out of reach": {func(w *world) {
+			silence(w)
+			w.pass(10)
+			w.Operations[0].Status.Phase = v1alpha3.OperationPhaseFailed
+		}, v1alpha3.ReasonExhausted, "10 m0 HostHardReboot, 70 m0 HostHardReboot"},
+		"dead in a step": {func(w *world) {
+			w.pass(11)
+			w.Operations[1].Status.Phase = v1alpha3.OperationPhaseInProgress
+			silence(w)
+		}, v1alpha3.ReasonExhausted, "10 m0 SupportBundle, 11 m0 NodeReboot, 21 m0 HostHardReboot"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, on)

@@ -10,8 +10,7 @@ import (
 	"strings"
 )
 
-// Hidden stands in the place of a secret.
-const Hidden = "(hidden)"
+const hidden = "(hidden)"
 
 // shortest keeps a password such as "a" from making all text unreadable.
 const shortest = 4
@@ -30,7 +29,7 @@ var forms = []struct{ hints, pattern string }{
 	{"eyj", `()eyJ[\w-]{8,}\.[\w-]{8,}\.?[\w-]*`},
 	{"@", `(://)[^\s/"]+@`},
 	{"basic bearer", `(?i)(\b(?:authorization\W{1,4}basic|bearer) )[\w.~+/=-]{8,}`},
-	{"?", `(?i)([?&][\w-]*(?:sig|signature|key|credential)=)[^\s&"]+`},
+	{"?", `(?i)((?:[?&]|\\u0026)[\w-]*(?:sig|signature|key|credential)=)[^\s&"\\]+`},
 	{"passw secret token key", `(?i)(` + secretWord + `\\?"?(?:=|":\s*)\\?")(?:[^"\\\n]|\\[^"\n])+`},
 	{"passw secret token key", `(?i)(` + secretWord + `=)[^\s"\\&]+`},
 }
@@ -47,7 +46,7 @@ func newHider(known []string) func(string) string {
 	slices.SortFunc(spellings, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	var pairs []string
 	for _, s := range spellings {
-		pairs = append(pairs, s, Hidden)
+		pairs = append(pairs, s, hidden)
 	}
 	exact := strings.NewReplacer(pairs...)
 	keys, patterns := regexp.MustCompile(privateKey), make([]*regexp.Regexp, len(forms))
@@ -56,7 +55,7 @@ func newHider(known []string) func(string) string {
 	}
 	return func(text string) string {
 		if text = exact.Replace(text); strings.Contains(text, "PRIVATE KEY-----") {
-			text = keys.ReplaceAllString(text, Hidden)
+			text = keys.ReplaceAllString(text, hidden)
 		}
 		var clean strings.Builder
 		for line := range strings.Lines(text) {
@@ -64,7 +63,7 @@ func newHider(known []string) func(string) string {
 			for i, form := range forms {
 				for hint := range strings.FieldsSeq(form.hints) {
 					if strings.Contains(lower, hint) {
-						line = patterns[i].ReplaceAllString(line, "${1}"+Hidden)
+						line = patterns[i].ReplaceAllString(line, "${1}"+hidden)
 						break
 					}
 				}

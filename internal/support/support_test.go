@@ -43,6 +43,7 @@ func TestSecretsAreHidden(t *testing.T) {
 		"got eyJhbGciOiJSUzI1.eyJhdWQiOlsi.c2ln now":                                             "got (hidden) now",
 		"via http://user:p@ss@proxy:3128/":                                                       "via http://(hidden)proxy:3128/",
 		"Authorization: Basic dXNlcjpwYXNz":                                                      "Authorization: Basic (hidden)",
+		`/a?sv=1\u0026sig=0a1b\u0026b=2`:                                                         `/a?sv=1\u0026sig=(hidden)\u0026b=2`,
 		"GET /blob?X-Amz-Signature=0a1b2c&part=2":                                                "GET /blob?X-Amz-Signature=(hidden)&part=2",
 		`DB_PASSWORD=opensesame msg="{\"token\":\"abc def\"}" "password": "p q"`:                 `DB_PASSWORD=(hidden) msg="{\"token\":\"(hidden)\"}" "password": "(hidden)"`,
 		"a\n1 -----BEGIN EC PRIVATE KEY-----\n2 " + body + "\n3 -----END EC PRIVATE KEY-----\nb": "a\n1 (hidden)\nb",

@@ -49,7 +49,7 @@ func ReadyReason(m *v1alpha3.Machine) string {
 func FollowsReady(reason string) bool {
 	return slices.Contains([]string{
 		v1alpha3.ReasonNodeReady, v1alpha3.ReasonHostUnhealthy, v1alpha3.ReasonHostSilent, v1alpha3.ReasonNodeNotReady,
-		v1alpha3.ReasonNodeDeleted, v1alpha3.ReasonRebooting, v1alpha3.ReasonReplacing,
+		v1alpha3.ReasonNodeDeleted, v1alpha3.ReasonPoweredOff, v1alpha3.ReasonRebooting, v1alpha3.ReasonReplacing,
 	}, reason)
 }
 

@@ -116,7 +116,8 @@ spec:
     - expression: >-
         !(variables.machine || variables.operation) || variables.written.all(group, group.all(o, o.all(k,
         k.endsWith('At') || k.endsWith('Time') ? o[k].matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z$') :
-        type(o[k]) == int ? k.endsWith('eneration') || k.endsWith('Bytes') || k == 'written' || (o[k] >= -2147483648 && o[k] <= 2147483647) :
+        type(o[k]) == int ? k.endsWith('eneration') || k.endsWith('Bytes') || k in ['written', 'speedMbps', 'sockets', 'cores', 'threads'] ||
+        (o[k] >= -2147483648 && o[k] <= 2147483647) :
         type(o[k]) != double)))
       reason: Forbidden
       message: an agent must write times in the form 2026-01-01T00:00:00Z, and numbers whole and within their field's range

@@ -10,14 +10,14 @@ groups:
           summary: No berth-controller leads, or none is scraped.
           description: Nodes run on, but no host joins or renews its token. See `kubectl -n berth-system get pods`.
       - alert: BerthMachinesFailed
-        expr: sum by (reason) (berth_machines{phase="Failed", reason!="KeyRevoked"}) > 0
+        expr: sum by (reason) (berth_machines{phase="Failed", reason!~"KeyRevoked|PoweredOff"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} Machines have failed with {{ $labels.reason }}."
           description: See `kubectl berth status`.
       - alert: BerthManyMachinesFailed
-        expr: sum(berth_machines{phase="Failed", reason!="KeyRevoked"}) > clamp_min(0.2 * sum(berth_machines{phase!="Pending"}), 1)
+        expr: sum(berth_machines{phase="Failed", reason!~"KeyRevoked|PoweredOff"}) > clamp_min(0.2 * sum(berth_machines{phase!="Pending"}), 1)
         for: 5m
         labels: {severity: critical}
         annotations:

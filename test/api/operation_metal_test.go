@@ -121,6 +121,14 @@ func TestOutOfBandSelectorTakesMachinesThatAreDown(t *testing.T) {
 	p.await(t, off, "cccs")
 	awaitPhase(t, s.c, a.name, v1alpha3.MachinePhaseFailed, "kubectl berth power-on "+a.name)
 
+	// The Machine remembers that, or repair would switch it on again.
+	child := p.children(t, off)[a.name]
+	succeed(t, s.c.Client.Delete(t.Context(), child))
+	awaitGone(t, s.c, child)
+	editMachine(t, s.c, a.name, `{"spec": {"maintenance": {"drain": false}}}`)
+	awaitField(t, s.c, "machine/"+a.name, `{.status.conditions[?(@.type=="Ready")]['observedGeneration','reason']}`,
+		fmt.Sprint(readMachine(t, s.c, a.name).Generation, " PoweredOff"))
+
 	b.says(t, "False", v1alpha3.ReasonReset)
 	awaitPhase(t, s.c, b.name, v1alpha3.MachinePhasePending, "was reset")
 	replace := p.order(t, opSpec{OperationKind: "HostReplace"}, "2")

@@ -92,5 +92,9 @@ func expires(op *v1alpha3.MachineOperation) time.Time {
 	if at := op.Status.CompletedAt; at != nil && at.After(finished) {
 		finished = at.Time
 	}
-	return finished.Add(time.Duration(*op.Spec.TTLSecondsAfterFinished) * time.Second)
+	ttl := time.Duration(*op.Spec.TTLSecondsAfterFinished) * time.Second
+	if op.Spec.OperationKind == v1alpha3.OperationHostPowerOff && op.Status.Phase == v1alpha3.OperationPhaseComplete {
+		ttl = max(ttl, fleet.NoticeSilence) // Until the Node falls silent, it is the only record of why.
+	}
+	return finished.Add(ttl)
 }

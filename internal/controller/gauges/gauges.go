@@ -103,7 +103,10 @@ func (c collector) machines(ctx context.Context, p page) error {
 		m := &machines.Items[i]
 		p.add(machinesByPhase, 1, string(cmp.Or(m.Status.Phase, v1alpha3.MachinePhasePending)), vitals.ReadyReason(m))
 		for _, problem := range vitals.Problems(m) {
-			p.add(troubled, 1, problem.Type)
+			// A host that is meant to be away is expected to be silent.
+			if vitals.ReadyReason(m) != v1alpha3.ReasonPoweredOff && !m.IsRevoked() {
+				p.add(troubled, 1, problem.Type)
+			}
 		}
 		if due := meta.FindStatusCondition(m.Status.Conditions, v1alpha3.MachineConditionRepairing); due != nil {
 			p.add(repairs, 1, due.Reason)
@@ -145,7 +148,7 @@ func (c collector) work(ctx context.Context, p page) error {
 	var requests v1alpha3.JoinRequestList
 	ops, err := fleet.AllOpenOperations(ctx, c.cache)
 	err = errors.Join(err, c.cache.List(ctx, &configurations, client.UnsafeDisableDeepCopy), c.cache.List(ctx, &requests, client.UnsafeDisableDeepCopy))
-	p.add(waiting, float64(len(requests.Items)))
+	p.add(waiting, float64(len(slices.DeleteFunc(requests.Items, func(r v1alpha3.JoinRequest) bool { return r.Spec.Approved }))))
 	for i := range ops {
 		phase := v1alpha3.OperationPhasePending
 		if ops[i].Status.Phase == v1alpha3.OperationPhaseInProgress {

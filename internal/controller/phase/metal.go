@@ -11,7 +11,7 @@ import (
 )
 
 // underMetal puts an out-of-band operation in the place of its symptoms: the one that runs, or else the last that ran.
-func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) verdict {
+func (v verdict) underMetal(m *v1alpha3.Machine, n *corev1.Node, ops []v1alpha3.MachineOperation) verdict {
 	var last *v1alpha3.MachineOperation
 	for i := range ops {
 		switch op := &ops[i]; {
@@ -22,6 +22,11 @@ func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) ver
 			last = op
 		}
 	}
+	// A power-off is remembered after its operation has gone, until the host is heard or is given another order.
+	if v.reason == v1alpha3.ReasonHostSilent && vitals.ReadyReason(m) == v1alpha3.ReasonPoweredOff &&
+		(last == nil || last.Status.CompletedAt.Before(new(vitals.Readiness(n).LastTransitionTime))) {
+		return verdict{v.phase, v1alpha3.ReasonPoweredOff, m.Status.Message}
+	}
 	if last == nil {
 		return v
 	}
@@ -29,6 +34,7 @@ func (v verdict) underMetal(n *corev1.Node, ops []v1alpha3.MachineOperation) ver
 	silenced := v.reason == v1alpha3.ReasonHostSilent && vitals.Readiness(n).LastTransitionTime.Time.Before(last.Status.CompletedAt.Add(fleet.NoticeSilence))
 	switch kind, failed := last.Spec.OperationKind, last.Status.Phase == v1alpha3.OperationPhaseFailed; {
 	case kind == v1alpha3.OperationHostPowerOff && !failed && silenced:
+		v.reason = v1alpha3.ReasonPoweredOff
 		v.message = fmt.Sprintf("the host was powered off by operation %s; start it with `kubectl berth power-on %s`", last.Name, last.Spec.MachineRef)
 	case kind == v1alpha3.OperationHostReplace && failed && (silenced || v.reason == v1alpha3.ReasonNoHost):
 		v.message = fmt.Sprintf("HostReplace %s failed: %s", last.Name, last.Status.Message)

@@ -1,5 +1,5 @@
-// Package phase sums a Machine up for its operator: phase, message and the controller's conditions. Nothing in Berth
-// acts on them.
+// Package phase sums a Machine up for its operator: phase, message and the controller's conditions. Only repair
+// acts on one of them, Ready.
 package phase
 
 import (
@@ -48,7 +48,7 @@ func (r reconciler) Reconcile(ctx context.Context, m *v1alpha3.Machine) (ctrl.Re
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	status, changed, err := summarise(m, judge(m, n).during(ops).underMetal(n, outOfBand))
+	status, changed, err := summarise(m, judge(m, n).during(ops).underMetal(m, n, outOfBand))
 	if err != nil || !changed {
 		return ctrl.Result{}, err
 	}
