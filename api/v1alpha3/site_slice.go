@@ -116,7 +116,7 @@ const (
 	MachineConditionPeersReachable = "PeersReachable"
 )
 
-// ReasonOtherCNI, on PodNetworkReady, is no fault: the node has a pod network, only not Berth's.
+// ReasonOtherCNI is no fault of PodNetworkReady: the node has a pod network, only not Berth's.
 const ReasonOtherCNI = "OtherCNI"
 
 // The conditions of a Site.

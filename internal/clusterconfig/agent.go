@@ -2,17 +2,17 @@ package clusterconfig
 
 import "k8s.io/apimachinery/pkg/types"
 
-// HeartbeatPrefix, before a Machine's name, names the Lease in MachineNamespace that its agent renews.
+// HeartbeatPrefix and a Machine's name make that of the Lease in MachineNamespace that its agent renews.
 const HeartbeatPrefix = "agent-"
 
-// TokenExpiresAnnotation, on that Lease, says when the agent's token runs out.
+// TokenExpiresAnnotation says on that Lease when the agent's token runs out.
 const TokenExpiresAnnotation = "berth.unbounded-cloud.io/token-expires"
 
+// Support bundles have a namespace of their own, apart from all that is secret. Each is a ConfigMap with one entry, and
+// with a label that names its Machine.
 const (
-	// SupportNamespace holds the support bundles, apart from all that is secret. Each is a ConfigMap with one entry.
-	SupportNamespace = "berth-support"
-	SupportBundleKey = "bundle.tar.gz"
-	// SupportBundleLabel, on such a ConfigMap, names its Machine.
+	SupportNamespace   = "berth-support"
+	SupportBundleKey   = "bundle.tar.gz"
 	SupportBundleLabel = "berth.unbounded-cloud.io/support-bundle"
 )
 

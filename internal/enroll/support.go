@@ -2,7 +2,7 @@ package enroll
 
 import "time"
 
-// SupportBundlePath, before the name of a SupportBundle operation, takes that operation's archive by PUT. The agent
+// SupportBundlePath and the name of a SupportBundle operation take that operation's archive by PUT. The agent
 // shows its token as a bearer. The answer is 204, or a Refusal.
 const SupportBundlePath = "/v1/support-bundle/"
 

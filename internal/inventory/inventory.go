@@ -131,7 +131,7 @@ func whole(digits string) int64 {
 }
 
 // Text makes a short line of text of whatever firmware has written.
-func Text(raw string) text {
+func Text(raw string) v1alpha3.InventoryText {
 	runes := []rune(brief.OneLine(strings.ToValidUTF8(raw, " ")))
 	return text(runes[:min(len(runes), v1alpha3.MaxInventoryText)])
 }

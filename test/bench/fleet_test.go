@@ -131,7 +131,8 @@ func sum(page, series string) (total float64) {
 }
 
 func (f *fleet) spent() cost {
-	response := value(http.Get("http://" + f.metrics + "/metrics"))(f.t)
+	response, err := http.Get("http://" + f.metrics + "/metrics")
+	must(f.t, err)
 	defer response.Body.Close()
 	page := string(value(io.ReadAll(response.Body))(f.t))
 	return cost{1000 * sum(page, "process_cpu_seconds_total") / float64(f.size), sum(page, "rest_client_requests_total") / float64(f.size)}

@@ -13,7 +13,7 @@ import (
 
 func mountsNFS(t *testing.T, h *lab.TestHost) {
 	c := h.Cluster
-	h.MustRun("sh", "-ec", "mkdir /srv/export; exportfs -o rw,no_root_squash "+h.IP()+":/srv/export")
+	h.MustRun("sh", "-ec", "mkdir /srv/export; exportfs -o rw,no_root_squash "+h.IP()+":/srv/export") //nolint:misspell // That is the program.
 	export := corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: h.IP(), Path: "/srv/export"}}
 	// A server that has just started makes clients wait for the first file that they open.
 	inPod(t, c, c.StartPod(t, lab.Mount(c.NewPod(h.Name()), export, corev1.VolumeMount{MountPath: "/data"})), "mkdir /data/from-a-pod")

@@ -54,7 +54,8 @@ func logsCommand() *cobra.Command {
 		}
 		if *format == output.YAML {
 			return errors.New("--output: a log comes as text or json")
-		} else if *format == output.JSON {
+		}
+		if *format == output.JSON {
 			journal = append(journal, "--output=json")
 		}
 		return become(exec.Command("journalctl", journal...))

@@ -38,9 +38,6 @@ func statusCommand() *cobra.Command {
 // readStatus returns the daemon's report, marked as stale if the daemon that wrote it is gone.
 func readStatus(ctx context.Context) status.Host {
 	last, _ := status.File.Load()
-	if last != nil {
-		last.Agent.Asked, last.Agent.Answered = 0, 0 // They are only for join to wait by.
-	}
 	unit, _ := agentUnit.State(ctx)
 	if last != nil && unit.MainPID == last.Agent.PID {
 		return *last
