@@ -78,7 +78,8 @@ func condense(log string) (lines []string) {
 	return lines[max(len(lines)-most, 0):]
 }
 
-// lastWords quotes the line that best explains why a unit failed, as the end of a sentence.
+// lastWords quotes the line that best explains why a unit failed, as the end of a sentence. An earlier boot may have run
+// another version, so its lines do not count.
 func (m *machine) lastWords(ctx context.Context, unit string) string {
 	if _, err := JournalArgs(string(m.state), unit); err != nil {
 		return ""
@@ -87,7 +88,7 @@ func (m *machine) lastWords(ctx context.Context, unit string) string {
 	if unit == node.SetupUnit {
 		more = "see `berth logs berth-setup`"
 	}
-	if line := tellingLine(m.host.Log(ctx, unit, "_SYSTEMD_UNIT="+unit)); line != "" {
+	if line := tellingLine(m.host.Log(ctx, unit, "--boot", "_SYSTEMD_UNIT="+unit)); line != "" {
 		return ": " + line + " (" + more + ")"
 	}
 	return "; " + more
