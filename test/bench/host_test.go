@@ -9,10 +9,13 @@ import (
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/clusterconfig"
 	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/test/lab"
@@ -97,8 +100,27 @@ func operationLatency(t *testing.T, r report) {
 	}})
 }
 
+// heartbeats counts the renewals of an agent's Lease for a while.
+func heartbeats(t *testing.T, c *lab.Cluster, machine string, span time.Duration) (n float64) {
+	ctx, cancel := context.WithTimeout(t.Context(), span)
+	defer cancel()
+	watcher := value(client.NewWithWatch(c.Config, client.Options{Scheme: c.Client.Scheme()}))(t)
+	events := value(watcher.Watch(ctx, &coordinationv1.LeaseList{}, client.InNamespace(clusterconfig.MachineNamespace),
+		client.MatchingFields{"metadata.name": clusterconfig.HeartbeatPrefix + machine}))(t)
+	for event := range events.ResultChan() {
+		if event.Type == watch.Modified {
+			n++
+		}
+	}
+	if ctx.Err() == nil {
+		t.Fatal("the watch on the heartbeat ended early")
+	}
+	return n
+}
+
 func idleAgent(t *testing.T, r report) {
-	const settle, span = 75 * time.Second, time.Minute
+	// The span holds a heartbeat.
+	const settle, span = 75 * time.Second, 2 * time.Minute
 	c := clusterWithSite(t)
 	h := lab.Host(t, lab.In(c))
 	c.Apply(t, fmt.Sprintf("{apiVersion: %s, kind: Machine, metadata: {name: %s}, spec: {agent: {localDNS: {enabled: true}}}}", v1alpha3.GroupVersion, h.Name()))
@@ -112,9 +134,9 @@ func idleAgent(t *testing.T, r report) {
 	}
 	time.Sleep(settle)
 	written, before := writes(t, c.ControlPlane), busy()
-	time.Sleep(span)
+	beats := heartbeats(t, c, h.Name(), span)
 	r.atMost("idle agent: share of a core", "", "", 100*float64(busy()-before)/float64(span), 0.1, "%")
 	r.atMost("idle agent: resident", "", "", megabytes(number(`awk '/VmRSS/ {print $2}' `+process+"/status")<<10), 30, " MB")
-	r.atMost("idle agent: writes a minute", "", "", (writes(t, c.ControlPlane)-written)/span.Minutes(), 1, "")
+	r.atMost("idle agent: writes a minute", "", "", (writes(t, c.ControlPlane)-written+beats)/span.Minutes(), 1, "")
 	r.atMost("size of berth", "", "", megabytes(value(os.Stat(lab.Program(t, "berth")))(t).Size()), 26, " MB")
 }
