@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -72,37 +71,4 @@ func hostSource(m node.HostMount, absent []string) (string, error) {
 		return "", errors.Join(errors.New("nothing is mounted there, and requireMount is set; the machine waits for its disk"), err)
 	}
 	return source, nil
-}
-
-// shareISCSI leaves iscsid to a host that runs it. There can be only one, since its socket is the network namespace's.
-// The machine's iscsiadm then talks to that one, and must see its name, its records and its lock.
-func shareISCSI(ctx context.Context) (binds []nspawn.Bind, err error) {
-	hostRuns := false
-	for _, unit := range []systemd.Unit{"iscsid.socket", "iscsid.service"} {
-		state, err := unit.State(ctx)
-		if err != nil {
-			return nil, err
-		}
-		hostRuns = hostRuns || !state.Stopped()
-	}
-	if !hostRuns {
-		return nil, nil
-	}
-	const lock = "/run/lock/iscsi"
-	if err := os.MkdirAll(lock, 0o700); err != nil {
-		return nil, err
-	}
-	const settings, records = "/etc/iscsi", "/var/lib/iscsi"
-	hostsRecords := records
-	// Older versions keep their records beside their settings.
-	if _, err := os.Stat(records); err != nil {
-		hostsRecords = settings
-	}
-	for _, bind := range []nspawn.Bind{{Host: settings, Machine: settings}, {Host: hostsRecords, Machine: records}, {Host: lock, Machine: lock}} {
-		if _, err := os.Stat(bind.Host); err == nil {
-			bind.Writable = true
-			binds = append(binds, bind)
-		}
-	}
-	return binds, writeRuntimeFile(node.RuntimeFile{Name: node.HostISCSIFile})
 }

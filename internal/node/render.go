@@ -22,6 +22,8 @@ const (
 	Helper = "/run/berth-helper"
 	// Kubelets holds a folder for each kubelet that has replaced a slot's own.
 	Kubelets = "/run/berth-kubelets"
+	// HostISCSI holds the host's iscsiadm, with its loader and its libraries, if iscsid is the host's.
+	HostISCSI = "/run/berth-iscsi"
 	// NVIDIARoot shows the host's GPU driver, where NVIDIA's own components look for one that is not the system's.
 	NVIDIARoot       = "/run/nvidia/driver"
 	KubeletPKI       = "/var/lib/kubelet/pki"
@@ -141,6 +143,7 @@ func iscsiFiles() []File {
 		{Path: unitDir + "iscsid.socket.d/berth.conf", Data: unlessHosts},
 		{Path: unitDir + "iscsid.service.d/berth.conf", Data: unlessHosts},
 		{Path: unitDir + "sockets.target.wants/iscsid.socket", Link: "/usr/lib/systemd/system/iscsid.socket"},
+		{Path: "/usr/local/bin/iscsiadm", Data: render("iscsiadm", HostISCSI), Mode: 0o755},
 		// It would hide the lock that is shared with the host's iscsid.
 		{Path: unitDir + "run-lock.mount", Link: "/dev/null"},
 		{Path: unitDir + resume, Data: render(resume, "")},
