@@ -92,3 +92,32 @@ spec:
         - {verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}
       nonResourceRules:
         - {verbs: ["*"], nonResourceURLs: ["*"]}
+---
+# Heartbeats have a queue apart. Behind the writes of a large operation they would time out, and live agents pass for dead.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: berth-heartbeats
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 5
+    lendablePercent: 0
+    borrowingLimitPercent: 100
+    limitResponse:
+      type: Queue
+      queuing: {queues: 64, handSize: 4, queueLengthLimit: 50}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: berth-heartbeats
+spec:
+  priorityLevelConfiguration: {name: berth-heartbeats}
+  matchingPrecedence: 7999
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: Group, group: {name: "system:serviceaccounts:berth-machines"}}
+      resourceRules:
+        - {verbs: [patch], apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [berth-machines]}

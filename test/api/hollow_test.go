@@ -39,8 +39,14 @@ func TestHollowFleet(t *testing.T) {
 	fleet := c.StartHollow(t, size, "--capacity=example.com/gpu=4", "--bad-image=3$")
 	await("all to join", booted(1))
 	awaitField(t, c, "node/hollow-0005", `{.status.capacity.example\.com/gpu} {.spec.taints[*].key}`, "4 berth.unbounded-cloud.io/hollow")
-	if got := c.Kubectl(t, "get", "--raw", "/debug/api_priority_and_fairness/dump_priority_levels"); !strings.Contains(got, "berth-agents") {
-		t.Errorf("the agents have no priority level:\n%s", got)
+	for _, level := range []string{"berth-agents", "berth-heartbeats"} {
+		served := fmt.Sprintf(`apiserver_flowcontrol_dispatched_requests_total{flow_schema=%q,priority_level=%[1]q}`, level)
+		lab.Await(t, "requests at the priority level "+level, func() error {
+			if !strings.Contains(c.Kubectl(t, "get", "--raw", "/metrics"), served) {
+				return fmt.Errorf("the API server has no series %s", served)
+			}
+			return nil
+		})
 	}
 
 	t.Log("Each host reboots once, although the API server and the controller restart in between.")
