@@ -27,8 +27,10 @@ type realHost struct {
 	// link gives the logins for kernel modules.
 	link   *controllerlink.Link
 	keeper *podnet.Keeper
-	// systemd is the version that was last seen.
+	// systemd is the version of the program pid1, and machine is the boot that was last found. Both are dear to ask for.
 	systemd v1alpha3.InventoryText
+	pid1    os.FileInfo
+	machine *nspawn.Machine
 }
 
 func (h *realHost) parts() platform.Host {
@@ -53,12 +55,16 @@ func (h *realHost) KeepPodNetwork(ctx context.Context, w podnet.Wish) podnet.Rep
 // Inventory also offers the machine the devices that have appeared since it started.
 func (h *realHost) Inventory(ctx context.Context) v1alpha3.Inventory {
 	found := thisHost.Read()
-	if version, err := systemd.Version(ctx); err == nil {
-		h.systemd = v1alpha3.InventoryText(strconv.Itoa(version))
+	if pid1, _ := os.Stat("/proc/1/exe"); !os.SameFile(pid1, h.pid1) {
+		if version, err := systemd.Version(ctx); err == nil {
+			h.systemd, h.pid1 = v1alpha3.InventoryText(strconv.Itoa(version)), pid1
+		}
 	}
 	found.Systemd = h.systemd
-	if _, err := nspawn.Find(ctx, hostpath.MachineUnit); err != nil {
-		return found
+	if !h.machine.Alive() {
+		if h.machine, _ = nspawn.Find(ctx, hostpath.MachineUnit); h.machine == nil {
+			return found
+		}
 	}
 	for i, gpu := range found.GPUs {
 		found.GPUs[i].Problem = inventory.Text(nvidiaOffer().Problem(gpu))

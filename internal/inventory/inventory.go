@@ -3,6 +3,7 @@ package inventory
 
 import (
 	"cmp"
+	"io"
 	"io/fs"
 	"path"
 	"runtime"
@@ -81,9 +82,8 @@ func (h Host) read(elem ...string) string {
 		return ""
 	}
 	defer f.Close()
-	var buffer [maxFile]byte
-	n, _ := f.Read(buffer[:])
-	return strings.TrimSpace(string(buffer[:n]))
+	head, _ := io.ReadAll(io.LimitReader(f, maxFile))
+	return strings.TrimSpace(string(head))
 }
 
 func (h Host) exists(elem ...string) bool {

@@ -20,13 +20,15 @@ import (
 
 // Nft dials anew for each request, so it needs no closing.
 func Nft() *nftables.Conn {
-	conn, _ := nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error { // Only a lasting one can fail.
-		// A transaction is one message, and so are the kernel's answers to it.
-		const room = 4 << 20
-		return errors.Join(c.SetDeadline(time.Now().Add(time.Minute)), c.SetWriteBuffer(room), c.SetReadBuffer(room))
-	}))
+	conn, _ := nftables.New(nftSocket) // Only a lasting one can fail.
 	return conn
 }
+
+var nftSocket = nftables.WithSockOptions(func(c *netlink.Conn) error {
+	// A transaction is one message, and so are the kernel's answers to it.
+	const room = 4 << 20
+	return errors.Join(c.SetDeadline(time.Now().Add(time.Minute)), c.SetWriteBuffer(room), c.SetReadBuffer(room))
+})
 
 // LacksNftables reports whether an error says that the kernel has no nftables.
 func LacksNftables(err error) bool {
@@ -183,7 +185,12 @@ func (t Table) Ensure() error {
 }
 
 func (t Table) stands(mark []byte) bool {
-	conn, table := Nft(), t.kernels()
+	conn, err := nftables.New(nftSocket, nftables.AsLasting())
+	if err != nil {
+		return false
+	}
+	defer conn.CloseLasting() //nolint:errcheck // Nothing was written.
+	table := t.kernels()
 	for _, c := range t.Chains {
 		rules, err := conn.GetRules(table, &nftables.Chain{Name: c.Name})
 		if err != nil || len(rules) != len(c.Rules) || slices.ContainsFunc(rules, func(r *nftables.Rule) bool { return !slices.Equal(r.UserData, mark) }) {
