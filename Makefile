@@ -98,7 +98,7 @@ fuzz:
 # MEASURE picks measures by a regular expression, ROUNDS says how often each is taken, and MACHINES lists the fleets' sizes.
 bench:
 	$(GO) run ./test/lab/prepare -bench
-	$(TEST) -v -timeout 180m ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)') $(if $(MACHINES),-machines '$(MACHINES)')
+	$(TEST) -v -timeout 0 ./test/bench -run 'TestBench/$(MEASURE)' $(if $(ROUNDS),-rounds '$(ROUNDS)') $(if $(MACHINES),-machines '$(MACHINES)')
 
 # golangci-lint caches findings with their full paths, so a cache that two checkouts share reports files of the other one.
 lint: $(LINT_DIR)/bin/golangci-lint

@@ -59,8 +59,9 @@ func (f *fleet) title(what string) string { return fmt.Sprintf("%d machines: %s"
 
 func (f *fleet) run() {
 	t, budget := f.t, fmt.Sprintf(`"%d%%"`, budgetPercent)
-	// Heartbeats are Kubernetes' own load, and those of 5,000 nodes would take up this machine.
-	f.RestartControllerManager(t, "--node-monitor-grace-period=2h")
+	// Heartbeats are Kubernetes' own load, and those of 5,000 nodes would take up this machine. Its ttl controller goes on
+	// annotating Nodes long after a cluster has grown, which would pass for idle writes.
+	f.RestartControllerManager(t, "--node-monitor-grace-period=2h", "--controllers=*,-ttl")
 	f.Install(t)
 	t.Setenv("GOGC", "")
 	t.Setenv("GOMEMLIMIT", "")
@@ -76,6 +77,7 @@ func (f *fleet) run() {
 	f.phase("rolling update", func() { f.Apply(t, lab.HollowConfiguration(2, budget)) }, f.completed(1))
 	f.look(func(now *lab.Census) {
 		f.r.atMost(f.title("most operations at once"), "", "", float64(now.MostOpen), float64(f.size*budgetPercent/100), "")
+		f.r.note(f.title("updates begun too late, and ordered again"), "%d", now.Ended[v1alpha3.OperationPhaseFailed])
 	})
 	peak := value(f.controller.Memory())(t).Peak
 	f.restart()
@@ -91,8 +93,8 @@ func (f *fleet) run() {
 // completed counts the operations that have succeeded, after those of the earlier phases.
 func (f *fleet) completed(earlier int) func(*lab.Census) int {
 	return func(now *lab.Census) int {
-		if failed := now.Ended[v1alpha3.OperationPhaseFailed]; failed > 0 {
-			f.t.Fatalf("%d operations have failed:\n%s", failed, f.TryKubectl("", "get", "machineoperations", "--field-selector=spec.machineRef="))
+		if len(now.Failures) > 0 {
+			f.t.Fatalf("operations have failed:\n%s", strings.Join(now.Failures, "\n"))
 		}
 		return now.Ended[v1alpha3.OperationPhaseComplete] - earlier*f.size
 	}

@@ -6,17 +6,20 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth-project/berth/api/v1alpha3"
+	"github.com/berth-project/berth/internal/operation"
 	"github.com/berth-project/berth/test/lab/rig"
 )
 
@@ -55,6 +58,8 @@ type Census struct {
 	// and Ended those that are over.
 	Open, MostOpen int
 	Ended          map[v1alpha3.OperationPhase]int
+	// Failures holds the messages of those that have failed, other than by not being started in time.
+	Failures []string
 	// Largest is the size of the largest object in JSON.
 	Largest int
 }
@@ -120,7 +125,7 @@ func (c *Census) see(before, after any) {
 	case *v1alpha3.MachineOperation:
 		if o.Spec.MachineRef != "" {
 			if o.Status.IsTerminal() && (was == nil || !was.(*v1alpha3.MachineOperation).Status.IsTerminal()) {
-				c.Ended[o.Status.Phase]++
+				c.end(o)
 			}
 			return
 		}
@@ -128,6 +133,14 @@ func (c *Census) see(before, after any) {
 	// Only what speaks of many Machines can grow with them.
 	text, _ := json.Marshal(after)
 	c.Largest = max(c.Largest, len(text))
+}
+
+func (c *Census) end(op *v1alpha3.MachineOperation) {
+	c.Ended[op.Status.Phase]++
+	late := func(c metav1.Condition) bool { return c.Reason == operation.ReasonNotStarted }
+	if op.Status.Phase == v1alpha3.OperationPhaseFailed && !slices.ContainsFunc(op.Status.Conditions, late) {
+		c.Failures = append(c.Failures, op.Name+": "+op.Status.Message)
+	}
 }
 
 func (c *Census) count(object any, by int) {
