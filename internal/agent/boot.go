@@ -70,7 +70,7 @@ func BootMachine(ctx context.Context, stateDir string) error {
 	if err != nil {
 		return err
 	}
-	iscsi, err := shareISCSI(ctx)
+	iscsi, err := shareISCSI(ctx, state)
 	if err != nil {
 		return err
 	}

@@ -4,11 +4,15 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 
+	"github.com/berth-project/berth/internal/durable"
+	"github.com/berth-project/berth/internal/hostpath"
 	"github.com/berth-project/berth/internal/node"
 	"github.com/berth-project/berth/internal/systemd"
 	"github.com/berth-project/berth/nspawn"
@@ -16,14 +20,14 @@ import (
 
 // shareISCSI leaves iscsid to a host that runs it. There can be only one, since its socket is the network namespace's.
 // The machine's iscsiadm then talks to that one, and must see its name, its records and its lock.
-func shareISCSI(ctx context.Context) (binds []nspawn.Bind, err error) {
+func shareISCSI(ctx context.Context, state hostpath.State) (binds []nspawn.Bind, err error) {
 	hostRuns := false
 	for _, unit := range []systemd.Unit{"iscsid.socket", "iscsid.service"} {
-		state, err := unit.State(ctx)
+		now, err := unit.State(ctx)
 		if err != nil {
 			return nil, err
 		}
-		hostRuns = hostRuns || !state.Stopped()
+		hostRuns = hostRuns || !now.Stopped()
 	}
 	if !hostRuns {
 		return nil, nil
@@ -44,15 +48,16 @@ func shareISCSI(ctx context.Context) (binds []nspawn.Bind, err error) {
 			binds = append(binds, bind)
 		}
 	}
-	client, err := hostISCSIClient(ctx)
+	client, err := hostISCSIClient(ctx, state)
 	if err != nil {
 		slog.Warn("the machine keeps its own iscsiadm, with which a login may fail", "error", err)
 	}
 	return append(binds, client...), writeRuntimeFile(node.RuntimeFile{Name: node.HostISCSIFile})
 }
 
-// hostISCSIClient shows the machine the host's iscsiadm. It sends iscsid bare C structures, which differ between versions.
-func hostISCSIClient(ctx context.Context) ([]nspawn.Bind, error) {
+// hostISCSIClient puts the host's iscsiadm in the place of the image's. It sends iscsid bare C structures, which differ
+// between versions.
+func hostISCSIClient(ctx context.Context, state hostpath.State) ([]nspawn.Bind, error) {
 	program, err := exec.LookPath("iscsiadm")
 	if err != nil {
 		return nil, err
@@ -64,18 +69,39 @@ func hostISCSIClient(ctx context.Context) ([]nspawn.Bind, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the libraries of %s: %w", program, err)
 	}
-	binds := []nspawn.Bind{{Host: program, Machine: path.Join(node.HostISCSI, "iscsiadm")}}
-	hasLoader := false
-	for line := range strings.Lines(string(out)) {
-		switch words := strings.Fields(line); {
-		case len(words) == 4 && path.IsAbs(words[2]) && !path.IsAbs(words[0]): // name => file (address)
-			binds = append(binds, nspawn.Bind{Host: words[2], Machine: path.Join(node.HostISCSI, words[0])})
-		case len(words) > 1 && path.IsAbs(words[0]):
-			binds, hasLoader = append(binds, nspawn.Bind{Host: words[0], Machine: path.Join(node.HostISCSI, "loader")}), true
-		}
-	}
-	if !hasLoader {
+	files := loadedFiles(string(out))
+	if files[loader] == "" {
 		return nil, fmt.Errorf("%s names no loader", program)
 	}
+	files["iscsiadm"] = program
+	binds := []nspawn.Bind{{Host: state.ISCSIClient(), Machine: "/usr/sbin/iscsiadm"}}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		// One that is missing would keep the machine from starting.
+		if _, err := os.Stat(files[name]); err != nil {
+			return nil, err
+		}
+		binds = append(binds, nspawn.Bind{Host: files[name], Machine: path.Join(node.HostISCSI, name)})
+	}
+	script := fmt.Appendf(nil, "#!/bin/sh\nexec %s/%s --library-path %[1]s %[1]s/iscsiadm \"$@\"\n", node.HostISCSI, loader)
+	if err := durable.WriteFile(state.ISCSIClient(), script, 0o755); err != nil {
+		return nil, err
+	}
 	return binds, nil
+}
+
+const loader = "loader"
+
+// loadedFiles reads the loader's list, and returns the files by the names under which a program asks for them. It leaves out
+// those of /etc/ld.so.preload, which are listed by their paths, as the loader is.
+func loadedFiles(list string) map[string]string {
+	files := map[string]string{}
+	for line := range strings.Lines(list) {
+		switch words := strings.Fields(line); {
+		case len(words) > 1 && path.IsAbs(words[0]) && strings.HasPrefix(path.Base(words[0]), "ld-"):
+			files[loader] = words[0]
+		case len(words) == 4 && !strings.Contains(words[0], "/"): // name => file (address)
+			files[words[0]] = words[2]
+		}
+	}
+	return files
 }

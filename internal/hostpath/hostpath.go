@@ -113,6 +113,9 @@ func (s State) Checkpoint() string { return s.join("slots", "checkpoint") }
 // Firmware holds that of the kernel modules from images.
 func (s State) Firmware() string { return s.join("slots", "firmware") }
 
+// ISCSIClient is the script by which the machine runs the host's iscsiadm. Nothing in /run may be executed.
+func (s State) ISCSIClient() string { return s.join("slots", "iscsiadm") }
+
 // ModuleLoads counts the loads of kernel modules that the host has not survived.
 func (s State) ModuleLoads() string { return s.join("slots", "module-loads") }
 

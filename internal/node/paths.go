@@ -107,7 +107,8 @@ func FollowUsualLinks(name string) string {
 var (
 	// neededWhole take no mount on, above or below them. The kubelet and containerd delete what they find in theirs.
 	neededWhole = []string{
-		"/dev", "/proc", "/sys", RuntimeDir, Helper, Kubelets, NVIDIARoot, "/run/containerd", "/run/host", "/run/systemd", "/run/udev",
+		"/dev", "/proc", "/sys", RuntimeDir, Helper, Kubelets, HostISCSI, NVIDIARoot,
+		"/run/containerd", "/run/host", "/run/systemd", "/run/udev",
 		"/var/lib/kubelet", "/var/lib/containerd", Journal, "/var/log/pods", "/var/log/containers",
 		"/etc/cni", "/etc/machine-id", "/opt/cni", "/usr/lib/systemd",
 	}

@@ -143,7 +143,6 @@ func iscsiFiles() []File {
 		{Path: unitDir + "iscsid.socket.d/berth.conf", Data: unlessHosts},
 		{Path: unitDir + "iscsid.service.d/berth.conf", Data: unlessHosts},
 		{Path: unitDir + "sockets.target.wants/iscsid.socket", Link: "/usr/lib/systemd/system/iscsid.socket"},
-		{Path: "/usr/local/bin/iscsiadm", Data: render("iscsiadm", HostISCSI), Mode: 0o755},
 		// It would hide the lock that is shared with the host's iscsid.
 		{Path: unitDir + "run-lock.mount", Link: "/dev/null"},
 		{Path: unitDir + resume, Data: render(resume, "")},
