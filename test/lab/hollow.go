@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth-project/berth/api/v1alpha3"
 	"github.com/berth-project/berth/internal/operation"
+	"github.com/berth-project/berth/internal/rollout"
 	"github.com/berth-project/berth/test/lab/rig"
 )
 
@@ -58,7 +59,7 @@ type Census struct {
 	// and Ended those that are over.
 	Open, MostOpen int
 	Ended          map[v1alpha3.OperationPhase]int
-	// Failures holds the messages of those that have failed, other than by not being started in time.
+	// Failures holds the messages of those that have failed, apart from a rollout's that were not started in time.
 	Failures []string
 	// Largest is the size of the largest object in JSON.
 	Largest int
@@ -138,7 +139,8 @@ func (c *Census) see(before, after any) {
 func (c *Census) end(op *v1alpha3.MachineOperation) {
 	c.Ended[op.Status.Phase]++
 	late := func(c metav1.Condition) bool { return c.Reason == operation.ReasonNotStarted }
-	if op.Status.Phase == v1alpha3.OperationPhaseFailed && !slices.ContainsFunc(op.Status.Conditions, late) {
+	orderedAgain := op.Labels[rollout.Label] != "" && slices.ContainsFunc(op.Status.Conditions, late)
+	if op.Status.Phase == v1alpha3.OperationPhaseFailed && !orderedAgain {
 		c.Failures = append(c.Failures, op.Name+": "+op.Status.Message)
 	}
 }
